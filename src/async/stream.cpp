@@ -113,6 +113,11 @@ Task<> Stream::end_writing() {
   if (const int socket = fd(); socket >= 0) ::shutdown(socket, SHUT_WR);
 }
 
+Task<> Stream::end_writing_as(const Stream& source) {
+  if (!source.layer_ || !source.layer_->has_ended_silently()) co_return co_await end_writing();
+  if (const int socket = fd(); socket >= 0) ::shutdown(socket, SHUT_WR);
+}
+
 Task<bool> Stream::readable() {
   return descriptor_->await(Descriptor::wait_read);
 }

@@ -25,6 +25,8 @@ class StreamLayer {
   // After a wait, it must be given the same bytes again.
   virtual Progress write(std::string_view data) = 0;
   virtual Progress end_writing() = 0;
+  // Whether the socket ended with no word of that in the protocol, so that anyone might have ended it.
+  virtual bool has_ended_silently() const = 0;
 };
 
 // A socket, or another descriptor that can be polled, on the event loop. One task may read while one writes.
@@ -54,6 +56,8 @@ class Stream {
   std::size_t try_write(std::string_view data) const;
   // The peer reads to the end of the stream, and may go on writing.
   Task<> end_writing();
+  // The same, but silently if `source` ended so: the peer decides whether it has had everything.
+  Task<> end_writing_as(const Stream& source);
 
   // False when interrupted.
   Task<bool> readable();

@@ -105,6 +105,18 @@ Task<Fd> accept(Stream& listener) {
   co_return Fd();
 }
 
+void probe_idle_peers(int listener) {
+  constexpr int kIdleSeconds = 5;
+  keep_alive(listener);
+  set_socket_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, kIdleSeconds);
+  set_socket_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, kIdleSeconds);
+}
+
+bool is_gone(const Stream& stream) {
+  pollfd state{.fd = stream.fd()};
+  return ::poll(&state, 1, 0) > 0 && (state.revents & POLLERR) != 0;
+}
+
 Task<Copied> copy(Stream& from, Stream& to, std::uint64_t& count, std::uint64_t limit) {
   const bool can_splice = !from.has_layer() && !to.has_layer();
   for (std::size_t last = 0; limit > 0; limit -= last, count += last) {
@@ -136,7 +148,7 @@ Task<> break_off(Stream& stream) {
 
 Task<> pour(Stream& from, Stream& to, std::uint64_t& count) {
   const Copied result = co_await copy(from, to, count);
-  if (result == Copied::all) co_return co_await to.end_writing();
+  if (result == Copied::all) co_return co_await to.end_writing_as(from);
   if (result == Copied::source_broke) co_return co_await break_off(to);
   // A sink that has broken may still have an answer to read, for which the other direction gets a moment.
   const Alarm alarm(Clock::now() + kFlushPatience, [&] {

@@ -11,6 +11,10 @@ namespace cubby {
 Task<> connect(Stream& stream, Endpoint to, Millis patience);
 // Empty once the listener is closed. It lets other tasks run between connections.
 Task<Fd> accept(Stream& listener);
+// A peer that closes looks like one that only stops writing. On the connections of this listener the kernel
+// finds out which it was, about a minute later, and is_gone then says so.
+void probe_idle_peers(int listener);
+bool is_gone(const Stream& stream);
 
 enum class Copied : std::uint8_t { all, source_broke, sink_broke };
 // Copies until `from` ends, or `limit` bytes have gone, and adds them to `count` as they go. Between plain

@@ -48,6 +48,8 @@ class Layer final : public StreamLayer {
     // 0 means that the peer has yet to end its own side.
     return run([&] { return SSL_shutdown(ssl()) < 0 ? -1 : 1; });
   }
+  // After a closing alert, OpenSSL reads no further.
+  bool has_ended_silently() const override { return BIO_eof(SSL_get_rbio(ssl())) == 1; }
 
  private:
   Progress run(const auto& step) {

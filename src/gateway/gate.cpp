@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 // Of lookups and refusals. Beyond it a sandbox waits, and takes none of the loop's time.
 constexpr std::size_t kMaxInPeriod = 500;
 constexpr auto kPeriod = 100ms;
+constexpr auto kSweepGap = 1s;
 // What a sandbox can still have when the others have taken most.
 constexpr std::size_t kAssuredConnections = 64;
 constexpr std::size_t kMaxAskers = 16;
@@ -52,6 +53,7 @@ void Gate::set_policy(std::shared_ptr<const Policy> policy) {
 
 void Gate::open(Fd queries, Fd listener) {
   const Endpoint name_server = local_endpoint(listener.get());
+  probe_idle_peers(listener.get());
   queries_ = std::make_shared<Stream>(std::move(queries));
   listeners_[0] = std::make_shared<Stream>(std::move(listener));
   tasks_.spawn("answering lookups", answer_queries(queries_));
@@ -59,6 +61,7 @@ void Gate::open(Fd queries, Fd listener) {
 }
 
 void Gate::listen_at(std::uint16_t port, Fd listener) {
+  probe_idle_peers(listener.get());
   listeners_[port] = std::make_shared<Stream>(std::move(listener));
   tasks_.spawn("accepting a sandbox's connections", accept_all(listeners_[port], std::nullopt));
 }
@@ -149,8 +152,18 @@ bool Gate::has_room() const {
          commons_.connections < (connections_ < kAssuredConnections ? all : all / 4 * 3);
 }
 
+// Their servers may never close.
+void Gate::cut_abandoned() {
+  if (Clock::now() < next_sweep_) return;
+  next_sweep_ = Clock::now() + kSweepGap;
+  for (Passage* passage : passages_) {
+    if (passage->is_abandoned()) passage->cut();
+  }
+}
+
 Task<> Gate::accept_all(std::shared_ptr<Stream> listener, std::optional<Endpoint> name_server) {
   for (Fd socket = co_await accept(*listener); socket; socket = co_await accept(*listener)) {
+    cut_abandoned();
     const Endpoint wanted = local_endpoint(socket.get());
     if (wanted == name_server) {
       tasks_.spawn("answering lookups", answer_over_tcp(std::move(socket)));

@@ -46,6 +46,7 @@ class Gate {
   Task<> accept_all(std::shared_ptr<Stream> listener, std::optional<Endpoint> name_server);
   Task<> carry(Fd socket, Destination destination, Policy::Permit permit);
   bool has_room() const;
+  void cut_abandoned();
   void refuse(const Destination& destination, const Refusal& refusal);
   Task<> keep_pace();
 
@@ -60,6 +61,7 @@ class Gate {
   std::set<Passage*> passages_;
   std::set<Stream*> askers_;
   std::size_t connections_ = 0;
+  Clock::time_point next_sweep_;
   Clock::time_point period_end_;
   std::size_t in_period_ = 0;
   Condition closing_;

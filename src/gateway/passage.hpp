@@ -29,6 +29,7 @@ class Passage {
   Task<> run();
   // Whether the present policy would still lead it to the same place.
   bool is_allowed() const;
+  bool is_abandoned() const { return is_gone(client_); }
   void cut();
 
  private:

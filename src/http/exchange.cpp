@@ -88,7 +88,7 @@ Task<Connection*> Exchange::switch_protocols(std::string protocol) {
 }
 
 void Exchange::add_chunk(std::string_view data) {
-  append_chunk(output_, data);
+  append_body_chunk(output_, data);
 }
 
 Task<bool> Exchange::flush() {

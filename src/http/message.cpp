@@ -56,7 +56,7 @@ std::string_view reason_for(unsigned status) {
   return {reason.data(), reason.size()};
 }
 
-void append_chunk(std::string& out, std::string_view data) {
+void append_body_chunk(std::string& out, std::string_view data) {
   if (!data.empty()) out.append(fmt::format("{:x}\r\n", data.size())).append(data).append("\r\n");
 }
 

@@ -42,7 +42,7 @@ struct Head {
 bool is_named(const std::pair<std::string, std::string>& header, std::string_view name);
 std::string_view reason_for(unsigned status);
 // Nothing for no data, since that would end the body.
-void append_chunk(std::string& out, std::string_view data);
+void append_body_chunk(std::string& out, std::string_view data);
 // A whole response, after which the connection is closed.
 std::string last_response(unsigned status, std::string_view text, const Headers& headers = {});
 

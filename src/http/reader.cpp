@@ -50,7 +50,7 @@ Task<Copied> Reader::pass_on(Stream& to, std::uint64_t& count, const Filter& fil
     const bool is_last = has_ended || parser_->done();
     if (filter) filter(part, is_last);
     if (is_chunked) {
-      append_chunk(output, part);
+      append_body_chunk(output, part);
       if (is_last) output += "0\r\n\r\n";
     } else {
       output += part;

@@ -117,7 +117,7 @@ class Relay {
     if (is_leaving_ || has_switched_) co_return;
     has_ended_ = true;
     changed_.notify();
-    if (is_orderly) co_return co_await client_.stream().end_writing();
+    if (is_orderly) co_return co_await client_.stream().end_writing_as(server_.stream());
     server_.stream().abort();
     co_await break_off(client_.stream());
   }

@@ -414,3 +414,34 @@ def test_an_import_brings_no_rules(world, online, workdir):
     online("export", "box", str(workdir / "file"))
     assert "net allow" in online("import", str(workdir / "file"), "again").stderr
     assert Box.existing(online, "again").result("curl api.test")["denied"] == ["api.test"]
+
+
+def test_a_proxys_password_is_not_echoed_to_the_sandbox(world, online):
+    proxy = world.web(PRIVATE, 3128)
+    proxy.pages = {"*": lambda request: request.answer(request.headers["Proxy-Authorization"].encode())}
+    online.env["http_proxy"] = f"http://me:password@{PRIVATE}:3128"
+    box = Box(online, "box", "--allow", "api.test")
+    echoed = box.sh("curl -sS api.test")
+    assert (echoed[:6], base64.b64encode(b"me:password").decode() in echoed) == ("Basic ", False)
+    assert ("TRACE" in box.sh("curl -sS -X TRACE api.test"), len(proxy.requests)) == (True, 1)
+
+
+def test_a_connection_that_the_sandbox_has_closed_ends_though_its_server_never_closes(world, online):
+    release = threading.Event()
+    world.tcp(7, lambda connection: (read_to_end(connection), release.wait()))
+    world.web()
+    box = Box(online, "box", "--allow", "api.test:7", "--allow", "api.test")
+    script = """
+import socket
+connection = socket.create_connection(("api.test", 7))
+connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)  # seconds for which the kernel remembers it
+connection.sendall(b"\\0")
+"""
+    box.exec("python3", "-c", script)
+
+    def states():
+        return [record["open"] for record in online.json("net log", "box") if record["port"] == 7]
+
+    assert states() == [True]
+    eventually(lambda: box.sh("sleep 0.5; curl -sS api.test") and states() == [False], "the connection to end")
+    release.set()

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import os
 import subprocess
 import threading
@@ -223,3 +224,43 @@ def test_without_its_key_file_a_secret_is_lost_and_the_rest_goes_on(world, keepe
     cubby("secret", "set", "TOKEN", input="new-value")
     keeper.sh('curl -sS -H "X-Key: $TOKEN" https://api.test')
     assert web.requests[0]["headers"]["X-Key"] == "new-value"
+
+
+@pytest.mark.parametrize(("says_goodbye", "outcome"), [(True, "whole"), (False, "cut short")])
+def test_a_body_that_ends_with_its_connection_is_whole_only_if_the_server_said_so(world, keeper, says_goodbye, outcome):
+    def page(request):
+        request.answer(b"some", headers={"Content-Length": None})
+        request.close_connection = True
+        if says_goodbye:
+            request.connection.unwrap()
+
+    world.web(port=443).pages["/"] = page
+    script = """
+import socket, ssl
+context = ssl.create_default_context()
+context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+plain = socket.create_connection(("api.test", 443))
+tls = context.wrap_socket(plain, server_hostname="api.test", suppress_ragged_eofs=False)
+tls.sendall(b"GET / HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n")
+try:
+    print(b"".join(iter(tls.recv, b"")).endswith(b"some") and "whole")
+except ssl.SSLError:
+    print("cut short")
+"""
+    assert keeper.exec("python3", "-c", script).stdout == outcome + "\n"
+
+
+def test_a_stream_of_key_updates_does_not_hold_up_other_sandboxes(world, keeper):
+    world.web(port=443)
+    other = Box(keeper.cubby, "other", "--allow", "api.test")
+    # The client takes one command from each read of its input.
+    flood = "while echo k; do sleep 0.001; done | openssl s_client -connect api.test:443 2>&1"
+    with keeper.popen(flood) as client:
+        assert len(list(itertools.islice((line for line in client.stdout if b"KEYUPDATE" in line), 50))) == 50
+        assert other.sh("curl -sS https://api.test") == "hello\n"
+        client.kill()
+
+
+def test_a_value_on_the_command_line_is_not_repeated(cubby):
+    complaint = cubby("secret", "set", "TOKEN", VALUE, "--host", "api.test", code=2).stderr
+    assert ("stdin" in complaint, VALUE in complaint) == (True, False)
