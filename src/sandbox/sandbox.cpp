@@ -57,6 +57,7 @@ Sandbox::Sandbox(const Context& context, store::SandboxRecord record, Settings s
 void Sandbox::adopt_files(store::Checkpoint head, bool fresh) {
   layers_ = context_.vault.layers().lease(record_.files.base);
   is_fresh_ = fresh;
+  damages_before_mount_.reset();
   recorder_.follow(record_.files, std::move(head), fresh);
 }
 
@@ -76,6 +77,7 @@ Task<> Sandbox::recover(std::unique_ptr<isolation::Machine> survivor, store::Che
   for (const Service& service : settings_.services) services_.add(service);
   if (survivor) {
     attach(std::move(survivor));
+    damages_before_mount_ = 0;
     try {
       refresh_network();
       network_.prepare_for(settings_.network);
@@ -336,13 +338,15 @@ void Sandbox::on_damage(const snapshot::LayerCache::Damage& damage) {
 Task<> Sandbox::leave_damaged_layer(snapshot::LayerCache::Damage damage) {
   // It may be starting, on that layer or on the one that has taken its place.
   const auto turn = co_await lifecycle_.enter();
-  if (!live_ || damages_before_mount_ >= damage.number) co_return;
+  if (damages_before_mount_.value_or(damage.number) >= damage.number || (!live_ && !damage.was_mounted))
+    co_return;
   const std::string news = fmt::format(
-      "sandbox {} was stopped, because {} was damaged in a cached layer. Earlier commands may have read the "
-      "damage; the next one finds the file whole",
-      record_.name, printable(damage.path));
+      "sandbox {} {}{} was damaged in a cached layer. Earlier commands may have read the damage; the next "
+      "one "
+      "finds the file whole",
+      record_.name, live_ ? "was stopped, because " : "has run while ", printable(damage.path));
   bad_news_ = news;
-  co_await stop_machine(news);
+  if (live_) co_await stop_machine(news);
   bring_back(0ms);
 }
 

@@ -112,7 +112,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   // Asks its processes to end, and kills those that do not. The files stay.
   Task<> stop();
-  // If it runs on that layer it stops, and whatever wakes it next fails, once, with the reason.
+  // If it has run on that layer it stops, and whatever wakes it next fails, once, with the reason.
   void on_damage(const snapshot::LayerCache::Damage& damage);
   // Kills its processes, and refuses all further work. Then await close.
   void condemn(const std::string& reason);
@@ -181,7 +181,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool stopping_ = false;
   std::optional<std::string> condemned_;
   std::optional<std::string> bad_news_;
-  std::uint64_t damages_before_mount_ = 0;
+  std::optional<std::uint64_t> damages_before_mount_;       // once it has run on these files
   std::map<std::uint16_t, Clock::time_point> last_probes_;  // of ports for which visitors wait
   Turnstile lifecycle_;
   Condition changed_;

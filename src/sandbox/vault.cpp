@@ -96,7 +96,7 @@ Task<std::vector<std::string>> Vault::layers_to_mount(store::Hash tree, std::str
   co_return layers_.stack(tree);
 }
 
-std::optional<std::string> Vault::verify_layer(const store::Hash& tree) {
+std::optional<std::string> Vault::verify_layer(const store::Hash& tree, bool was_mounted) {
   std::optional<snapshot::LayerCache::Damage> damage;
   try {
     damage = layers_.verify(tree);
@@ -105,6 +105,7 @@ std::optional<std::string> Vault::verify_layer(const store::Hash& tree) {
     log::warn("a layer cannot be verified, because the store is damaged: {}", error.what());
   }
   if (!damage) return std::nullopt;
+  damage->was_mounted = was_mounted;
   log::warn("{} was damaged in a cached layer, which is made again from the store", damage->path);
   post_to_loop([this, damage = *damage] { on_damage(damage); });
   return damage->path;
@@ -119,7 +120,7 @@ Task<> Vault::verify_mounted() {
     unverified_.pop_front();
     const auto began = Clock::now();
     try {
-      co_await verifier_.run([&] { verify_layer(layer); });
+      co_await verifier_.run([&] { verify_layer(layer, /*was_mounted=*/true); });
     } catch (const Error& error) {
       if (!stopping_) log::failure("verifying a layer", error);
     }

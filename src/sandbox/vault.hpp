@@ -68,7 +68,7 @@ class Vault {
   // As make_layers, for a tree that is about to be mounted. Each of its layers is verified, now or soon.
   Task<std::vector<std::string>> layers_to_mount(store::Hash tree, std::string ancestor);
   // Blocks. Returns the path of a file that was damaged, and tells on_damage.
-  std::optional<std::string> verify_layer(const store::Hash& tree);
+  std::optional<std::string> verify_layer(const store::Hash& tree, bool was_mounted = false);
   void make_layers_later(const store::Checkpoint& checkpoint);
   void tidy_layers_later();
 

@@ -25,6 +25,7 @@ class LayerCache {
     std::string path;                 // of the first file that differs
     std::set<store::Hash> withdrawn;  // the layer's tree, and those that lay on it
     std::uint64_t number = 0;
+    bool was_mounted = false;  // before it was verified
   };
   // The layers of a tree, by when they are to be verified. Reading a large one takes far longer than mounting
   // it, so that waits until afterwards, unless an earlier daemon left it.

@@ -310,6 +310,14 @@ def test_a_sandbox_on_a_large_damaged_layer_is_stopped_and_told_which_file(fresh
     fresh("fsck")
 
 
+def test_a_sandbox_that_stopped_before_its_large_layer_was_checked_is_told_too(fresh):
+    box = box_with_a_damaged_layer(fresh, 1_000_000)
+    fresh("fork", "box@good", "fork", code=None)
+    eventually(lambda: "/workspace/f" in (fresh.home / "daemon.log").read_text(), "the layer to be checked")
+    assert "/workspace/f" in eventually(lambda: box.exec("true", code=None).stderr, "the news")
+    assert box.sh("seq 1000000 | cmp - f") == ""
+
+
 def test_fsck_finds_a_layer_that_was_damaged_beneath_a_running_sandbox(fresh):
     box = box_with_a_damaged_layer(fresh, 1000)
     job = box.detach("sleep 1000")
