@@ -10,6 +10,8 @@ namespace cubby::home {
 constexpr const char* kSocket = "cubby.sock";
 // In a sandbox: the way to its own history.
 constexpr const char* kInsideSocket = "/run/cubby/cubby.sock";
+// In a sandbox too: a preset's files, and the certificates that it trusts.
+constexpr const char* kNetworkFiles = "/run/cubby/net";
 constexpr const char* kLog = "daemon.log";
 // The daemon holds this lock for as long as it runs.
 constexpr const char* kDaemonLock = "daemon.lock";

@@ -44,7 +44,10 @@ int net_allow_command(const Arguments& arguments) {
 
 int net_revoke_command(const Arguments& arguments) {
   Json request;
-  for (const std::string& rule : arguments.all("RULE")) request["rules"].push_back(text(rule, "a rule"));
+  for (const char* kind : {"RULE", "--secret"}) {
+    for (const std::string& rule : arguments.all(kind)) request["rules"].push_back(text(rule, "a rule"));
+  }
+  if (request.empty()) throw UsageError("give a rule, or --secret");
   const Json network = call("POST", network_target(arguments, "revoke"), request);
   if (arguments.has("--json")) print_json(network);
   return 0;

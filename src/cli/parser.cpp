@@ -162,6 +162,9 @@ std::optional<Arguments> parse(const Command& command, Words words) {
     if (app.remaining_size() == 0) throw UsageError(printable(error.what()));
   }
   for (const std::string& extra : app.remaining()) {
+    if (command.run == secret_set_command && !extra.starts_with('-')) {
+      throw UsageError("give only the name; the value comes on stdin, where no other process can see it");
+    }
     if (extra != "--") {
       throw UsageError(fmt::format("{} {}", extra.starts_with('-') ? "unknown option" : "unexpected argument",
                                    in_quotes(extra)));

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/fs.hpp"
+#include "base/home.hpp"
 #include "base/log.hpp"
 
 namespace cubby::sandbox {
@@ -63,7 +64,7 @@ void Network::add_preset(const std::string& name, const Preset& preset, gateway:
   for (const Rule& rule : preset.rules) policy.permits.push_back({.rule = rule, .origin = "@" + name});
   for (const auto& [variable, value] : preset.env) environment_[variable] = value;
   for (const auto& [file, contents] : preset.files) {
-    supplies_[join_path(kNetworkFiles, file)] = std::make_shared<const std::string>(contents);
+    supplies_[join_path(home::kNetworkFiles, file)] = std::make_shared<const std::string>(contents);
   }
   for (const auto& [url, sealed] : preset.logins) {
     try {
@@ -88,7 +89,7 @@ void Network::apply(const NetworkSettings& settings) {
   }
   gate_.set_policy(std::make_shared<const gateway::Policy>(std::move(policy)));
   if (settings.empty()) return;
-  const std::string bundle = join_path(kNetworkFiles, "ca.pem");
+  const std::string bundle = join_path(home::kNetworkFiles, "ca.pem");
   supplies_[bundle] = context_.keyring.bundle();
   for (const char* variable : kTrustVariables) environment_.emplace(variable, bundle);
 }

@@ -8,9 +8,6 @@
 
 namespace cubby::sandbox {
 
-// Where a preset's files, and the certificates that it trusts, appear in a sandbox.
-constexpr const char* kNetworkFiles = "/run/cubby/net";
-
 // A package manager's hosts, and what makes its client in the sandbox use them.
 struct Preset {
   struct Login {

@@ -92,6 +92,8 @@ Task<> Sandbox::add_service(Service service) {
     settings.is_serving = true;
   };
   co_await change_settings(edit);
+  // One of that name may still be in its grace after `rm`.
+  if (const auto leaving = journal_.running_service(service.name)) co_await leaving->finished();
   refuse_if_condemned();
   services_.add(service);
   co_await await_service(service);

@@ -1,6 +1,7 @@
 """A shared port has a URL, which only those with its token can use."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -172,3 +173,25 @@ while True:
             assert (read_to_end(connection), "nothing answers" in forward.stderr.readline()) == (b"", True)
         forward.terminate()
     online("forward", "box", "http", code=2)
+
+
+def test_strangers_who_fill_the_listener_do_not_keep_out_those_with_a_token(world, online):
+    online.wrapper += ["prlimit", "--nofile=600"]
+    serving(online)
+    url = share(online)
+    with open_connection(world, url) as admitted:
+        strangers = [world.connect(urlsplit(url).port) for _ in range(400)]
+        assert world.curl(url)[0] == 200
+        admitted.sendall(f"GET /?{urlsplit(url).query} HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\n\r\n".encode())
+        assert admitted.recv(12) == b"HTTP/1.1 200"
+    for stranger in strangers:
+        stranger.close()
+
+
+def test_visitors_who_arrive_together_all_wake_a_stopped_sandbox(world, online):
+    serving(online)
+    url = share(online)
+    for _ in range(3):
+        online("stop", "box")
+        with ThreadPoolExecutor(8) as visitors:
+            assert [status for status, _ in visitors.map(world.curl, [url] * 8)] == [200] * 8

@@ -1,6 +1,7 @@
 """The API over TCP, and what each key may do."""
 
 import contextlib
+import sqlite3
 import subprocess
 
 import pytest
@@ -176,6 +177,19 @@ def test_a_revoked_key_is_cut_off_and_its_successor_takes_over(world, online, cl
     assert client("dev", "--allow", "*")("exec", "box", "cat", "f").stdout == "kept\n"
     online("key", "rm", "dev", "--purge")
     assert client("dev").names() == []
+
+
+def test_a_revocation_that_the_daemon_did_not_live_to_finish_is_finished_by_the_next(world, online):
+    online.configure(f"api:\n  listen: {PUBLIC}:7080\n")
+    remote = Cubby(online.program, online.home, online.wrapper)
+    remote.env |= {"CUBBY_URL": f"http://{PUBLIC}:7080", "CUBBY_API_KEY": online("key", "create", "dev").stdout.strip()}
+    Box(remote, "box").detach("sleep 1000")
+    remote("share", "box", "80", "--public")
+    online.kill_daemon()
+    with contextlib.closing(sqlite3.connect(online.home / "catalog.db")) as catalog, catalog:
+        catalog.execute("UPDATE keys SET digest = ''")
+    remote.env["CUBBY_API_KEY"] = online("key", "create", "dev", "--max-sandboxes", "1").stdout.strip()
+    assert [(box["state"], box["shares"]) for box in remote.json("ls")] == [("stopped", [])]
 
 
 def test_requests_that_race_a_revocation_leave_nothing_shared_or_running(online, client):

@@ -114,3 +114,15 @@ def test_undo_steps_back_over_commands_though_a_service_keeps_writing(cubby):
         eventually(lambda old=before: cubby("cp", "box:/tmp/log", "-", code=None).stdout != old, "it to write")
         cubby("undo", "box")
         assert sorted(path.name for path in (box.guest_root() / "workspace").iterdir()) == left
+
+
+def test_a_service_that_is_added_while_its_namesake_is_leaving_is_a_new_one(cubby):
+    box = Box(cubby, "box")
+    stubborn = "trap 'touch /run/asked' TERM; touch /run/old; while :; do sleep 0.05; done"
+    cubby("service", "add", "box", "s", "--", "sh", "-c", stubborn)
+    old = service_of(box)["job"]
+    box.sh("until [ -e /run/old ]; do sleep 0.01; done")
+    with cubby.popen("service", "rm", "box", "s"):
+        box.sh("until [ -e /run/asked ]; do sleep 0.01; done")
+        cubby("service", "add", "box", "s", "--", "sleep", "1000")
+        assert (service_of(box)["job"] != old, box.job(old)["status"]) == (True, "interrupted")

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/home.hpp"
 #include "base/inet.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
@@ -77,7 +78,7 @@ std::optional<std::string> in_the_image(const std::vector<std::string>& argv) {
 }  // namespace
 
 std::string supplied_path(std::string_view file) {
-  return fmt::format("/run/cubby/net/{}", file);
+  return fmt::format("{}/{}", home::kNetworkFiles, file);
 }
 
 std::optional<Mirror> Preset::add_mirror(std::string_view url, std::string_view netrc) {
