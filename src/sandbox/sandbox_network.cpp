@@ -202,8 +202,8 @@ Task<std::unique_ptr<Stream>> Sandbox::dial(std::uint16_t port) {
   const auto began = Clock::now();
   const Rollback forget{[&] { last_probes_.erase(port); }};
   for (Millis gap = kFirstProbeGap;; gap = std::min<Millis>(gap * 2, kMaxProbeGap)) {
-    // It may be restored meanwhile, but a stop ends the wait.
-    if (gap > kFirstProbeGap && !settings_.is_serving) break;
+    // It may be restored meanwhile, but a stop ends the wait. A start is noted only after its machine runs.
+    if (gap > kFirstProbeGap && !settings_.is_serving && (stopping_ || !is_running())) break;
     co_await wake(/*is_for_visitor=*/true);
     Clock::time_point deadline;
     for (const Service& service : settings_.services) {
