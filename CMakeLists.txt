@@ -13,18 +13,26 @@ include(cmake/Layers.cmake)
 
 find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(CLI11 REQUIRED)
+find_package(CURL 7.85 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(Threads REQUIRED)
-find_library(LIBARCHIVE_STATIC libarchive.a REQUIRED)
+find_package(tomlplusplus REQUIRED)
 pkg_check_modules(git2 REQUIRED IMPORTED_TARGET libgit2)
 pkg_check_modules(nftnl REQUIRED IMPORTED_TARGET libmnl libnftnl)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
+
+# Static, so the libraries of its filters are ours to name. Only parts of it that are dropped use nettle, but the
+# linker asks for it where libcurl loads it.
+find_library(LIBARCHIVE_STATIC libarchive.a REQUIRED)
+add_library(static_archive STATIC IMPORTED)
+set_target_properties(static_archive PROPERTIES IMPORTED_LOCATION ${LIBARCHIVE_STATIC}
+                                                INTERFACE_LINK_LIBRARIES "z;lz4;lzma;bz2;zstd;nettle")
 
 # Lowest first. A folder may use only folders in earlier rows.
 cubby_rows(
@@ -35,6 +43,7 @@ cubby_rows(
   "image gateway"
   "isolation snapshot"
   "sandbox"
+  "build"
   "engine"
   "api"
   "daemon")

@@ -7,6 +7,8 @@ VENV=$ROOT/build/venv
 
 # shellcheck source=scripts/lib/packages.sh
 source "$ROOT/scripts/lib/packages.sh"
+# shellcheck source=scripts/lib/images.sh
+source "$ROOT/scripts/lib/images.sh"
 
 say() {
   echo "scripts/${0##*/}: $*" >&2

@@ -76,7 +76,8 @@ need_build_packages() {
   [[ $(distribution) != "debian 12" ]] || boost=libboost1.81-dev
   need_packages g++ cmake ninja-build ccache pkg-config "$boost" nlohmann-json3-dev libyaml-dev libcli11-dev \
     libfmt-dev libspdlog-dev libsqlite3-dev libseccomp-dev libarchive-dev libssl-dev libzstd-dev libgit2-dev \
-    zlib1g-dev libmnl-dev libnftnl-dev "$@"
+    zlib1g-dev libmnl-dev libnftnl-dev libcurl4-openssl-dev liblz4-dev liblzma-dev libbz2-dev \
+    libtomlplusplus-dev "$@"
 }
 
 need_test_packages() {

@@ -9,6 +9,31 @@
 namespace cubby {
 namespace {
 
+std::string from_utf16(std::string_view bytes, bool is_big_endian) {
+  const auto unit = [&](std::size_t at) -> std::uint32_t {
+    const auto byte = [&](bool second) { return static_cast<std::uint8_t>(bytes[at + (second ? 1 : 0)]); };
+    return static_cast<std::uint32_t>(byte(!is_big_endian) << 8U) | byte(is_big_endian);
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    std::uint32_t code = unit(at);
+    if (code >> 10U == 0x36 && at + 3 < bytes.size())
+      code = 0x10000 + ((code & 0x3FFU) << 10U) + (unit(at += 2) & 0x3FFU);
+    // For each length: the first code that needs more, and the marks of its first byte.
+    unsigned more = 0;
+    for (const auto& [limit, marks] :
+         {std::pair{0x80U, 0U}, {0x800U, 0xC0U}, {0x10000U, 0xE0U}, {~0U, 0xF0U}}) {
+      if (code < limit) {
+        text += static_cast<char>(marks | code >> (6 * more));
+        break;
+      }
+      ++more;
+    }
+    while (more-- > 0) text += static_cast<char>(0x80U | (code >> (6 * more) & 0x3FU));
+  }
+  return text;
+}
+
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
@@ -83,6 +108,19 @@ std::string to_lower(std::string_view text) {
 
 std::string_view without_bom(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+std::string plain_text(std::string_view saved) {
+  const bool is_utf16 = saved.starts_with("\xFF\xFE") || saved.starts_with("\xFE\xFF");
+  std::string text =
+      is_utf16 ? from_utf16(saved.substr(2), saved[0] == '\xFE') : std::string(without_bom(saved));
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at];
+  }
+  text.resize(kept);
+  return text;
 }
 
 std::string count_of(std::size_t count, std::string_view noun) {

@@ -21,6 +21,9 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::string to_lower(std::string_view text);
 // Drops a UTF-8 byte order mark from the front.
 std::string_view without_bom(std::string_view text);
+// Text as an editor may have saved it, as UTF-8 with plain line ends: it may have a byte order mark, and be
+// UTF-16 if so.
+std::string plain_text(std::string_view saved);
 // "1 file", "2 files".
 std::string count_of(std::size_t count, std::string_view noun);
 

@@ -78,7 +78,10 @@ std::vector<Command> history_commands() {
        sync_command},
       {"export",
        "Write a sandbox and its history to a file",
-       {kName, {"FILE", "", "A path, or - for stdout"}, kJson},
+       {{"NAME", "", "The sandbox; with --oci, NAME@REF is one of its checkpoints"},
+        {"FILE", "", "A path, or - for stdout"},
+        {"--oci", "", "Write only its files, as an OCI image: a tar, or a layout if FILE is a directory"},
+        kJson},
        "cubby export dev dev.cubby",
        export_command},
       {"import",
@@ -88,7 +91,11 @@ std::vector<Command> history_commands() {
         kJson},
        "cubby import dev.cubby dev-2",
        import_command},
-      {"gc", "Thin old checkpoints, and free the disk that nothing needs", {kJson}, "cubby gc", gc_command},
+      {"gc",
+       "Thin old checkpoints, and free the disk that nothing needs",
+       {{"--caches", "", "Also forget all installed dependencies and steps of builds"}, kJson},
+       "cubby gc",
+       gc_command},
       {"fsck", "Check every checkpoint's files against their hashes", {kJson}, "cubby fsck", fsck_command}};
 }
 
@@ -195,21 +202,54 @@ std::vector<Command> credential_commands() {
           {"key ls", "List API keys", {kJson}, "cubby key ls", key_ls_command},
           {"key rm",
            "Revoke an API key, and stop its sandboxes",
-           {kKey, {"--purge", "", "Also remove its sandboxes and secrets"}, kJson},
+           {kKey, {"--purge", "", "Also remove its sandboxes, images and secrets"}, kJson},
            "cubby key rm ci",
            key_rm_command}};
+}
+
+std::vector<Command> image_commands(const Options& surroundings) {
+  constexpr Option kImage{"REF", "",
+                          "The image's name, such as debian:12 or registry.example.com/team/app:v1"};
+  return {{"image pull",
+           "Fetch an image from its registry",
+           {kImage, kJson},
+           "cubby image pull python:3.12-slim",
+           image_pull_command},
+          {"image import",
+           "Make an image from an OCI layout, a `docker save` archive, or a root file system",
+           {{"PATH", "", "A directory, a tar archive, or - for stdin"},
+            kImage,
+            {"--select", "NAME", "Which of the archive's images (default: the one called REF)"},
+            kJson},
+           "cubby image import root.tar.gz base:1",
+           image_import_command},
+          {"image build", "Build an image from a Dockerfile",
+           Options{{"DIR", "", "The folder that COPY and ADD read"},
+                   {"--tag", "REF", "The image's name, which is required", 't'},
+                   {"--file", "FILE", "The Dockerfile (default: DIR/Dockerfile), or - for stdin", 'f'},
+                   {"--build-arg", "K=V", "Set an ARG; a bare K takes its value from your environment", 0,
+                    kRepeats},
+                   {"--target", "STAGE", "Stop at this stage"},
+                   {"--no-cache", "", "Do every step again"},
+                   {"--pull", "", "Pull the images that it starts from again"},
+                   {"--quiet", "", "Show the commands' output only if the build fails", 'q'}} +
+               surroundings + Options{kJson},
+           "cubby image build . -t app --allow @apt --allow @pip", image_build_command},
+          {"image ls", "List images", {kJson}, "cubby image ls", image_ls_command},
+          {"image rm",
+           "Remove images; their sandboxes keep their files",
+           {{"REF", "", "The images", 0, kRepeats},
+            {"--force", "", "An image that does not exist is no error", 'f'},
+            kJson},
+           "cubby image rm app debian:12",
+           image_rm_command}};
 }
 
 std::vector<Command> make_table() {
   const Options environment{
       {"--env", "K=V", "Set a variable; a bare K takes its value from your environment", 'e', kRepeats},
       {"--env-file", "FILE", "Set the variables in a .env file", 0, kRepeats}};
-  const Options creating{
-      {"--copy", "DIR", "Copy DIR's contents to /workspace, without what .gitignore and .cubbyignore name"},
-      {"--include", "GLOB", "With --copy: copy these although they are ignored", 0, kRepeats},
-      {"--exclude", "GLOB", "With --copy: leave these out", 0, kRepeats},
-      {"--tool", "PROGRAM|DIR", "Share a toolchain from outside /usr, read-only and on PATH", 0, kRepeats},
-      {"--mount", "HOST:GUEST[:ro]", "Share a directory or file of this machine", 0, kRepeats},
+  const Options surroundings{
       {"--allow", "RULE",
        "Let it reach HOST, *.DOMAIN, a CIDR or *, with :PORT or on 80 and 443; or @pip, @npm, @apt", 0,
        kRepeats},
@@ -219,11 +259,23 @@ std::vector<Command> make_table() {
       {"--memory", "SIZE", "Memory limit, such as 512M"},
       {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
       {"--pids", "N", "Limit on processes and threads"},
-      {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"},
-      {"--ttl", "DURATION", "Remove the sandbox this long after it is made, such as 1h30m"},
-      {"--no-history", "", "Take no checkpoint unless one is asked for"}};
-  const Options placing{{"--workdir", "DIR", "Run in this directory (default /workspace)", 'w'},
-                        {"--user", "USER", "Run as this user (default root)", 'u'}};
+      {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
+  const Options creating =
+      Options{{"--image", "REF", "Start from this image, and pull it if need be (default: host)"},
+              {"--copy", "DIR",
+               "Copy DIR's contents to /workspace, without what .gitignore and .cubbyignore name"},
+              {"--include", "GLOB", "With --copy: copy these although they are ignored", 0, kRepeats},
+              {"--exclude", "GLOB", "With --copy: leave these out", 0, kRepeats},
+              {"--deps", "", "With --copy: install what its Python and Node manifests name, once"},
+              {"--tool", "PROGRAM|DIR", "Share a toolchain from outside /usr, read-only and on PATH", 0,
+               kRepeats},
+              {"--mount", "HOST:GUEST[:ro]", "Share a directory or file of this machine", 0, kRepeats}} +
+      surroundings +
+      Options{{"--ttl", "DURATION", "Remove the sandbox this long after it is made, such as 1h30m"},
+              {"--no-history", "", "Take no checkpoint unless one is asked for"}};
+  const Options placing{
+      {"--workdir", "DIR", "Run in this directory (default /workspace, or the image's)", 'w'},
+      {"--user", "USER", "Run as this user (default root, or the image's)", 'u'}};
   const Options executing =
       placing + Options{{"--tty", "", "Give the command a terminal", 't'},
                         {"--no-stdin", "", "Do not forward stdin", 'n'},
@@ -231,7 +283,10 @@ std::vector<Command> make_table() {
                         {"--detach", "", "Print the job's id and return at once", 'd'},
                         {"--json", "", "Print the result, with the output, as JSON"}};
   std::vector<Command> table{
-      {"run", "Run a command in a throwaway sandbox", creating + environment + executing,
+      {"run", "Run a command, or the image's own, in a throwaway sandbox",
+       creating + environment +
+           Options{{"--entrypoint", "PROGRAM", "Instead of the image's ENTRYPOINT and CMD; '' for none"}} +
+           executing,
        "cubby run --copy . -- make test", run_command, true, true},
       {"create", "Make a sandbox that lasts", Options{kName} + creating + environment + Options{kJson},
        "cubby create dev --copy . --memory 2G", create_command},
@@ -322,8 +377,9 @@ std::vector<Command> make_table() {
        "source <(cubby completion bash)",
        completion_command},
   };
-  for (const std::vector<Command>& group : {history_commands(), network_commands(),
-                                            service_commands(environment + placing), credential_commands()}) {
+  for (const std::vector<Command>& group :
+       {history_commands(), image_commands(surroundings), network_commands(),
+        service_commands(environment + placing), credential_commands()}) {
     table.insert(std::ranges::find(table, "doctor", &Command::name), group.begin(), group.end());
   }
   return table;

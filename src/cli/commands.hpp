@@ -86,6 +86,12 @@ int import_command(const Arguments& arguments);
 int gc_command(const Arguments& arguments);
 int fsck_command(const Arguments& arguments);
 
+int image_pull_command(const Arguments& arguments);
+int image_import_command(const Arguments& arguments);
+int image_build_command(const Arguments& arguments);
+int image_ls_command(const Arguments& arguments);
+int image_rm_command(const Arguments& arguments);
+
 int net_allow_command(const Arguments& arguments);
 int net_revoke_command(const Arguments& arguments);
 int net_log_command(const Arguments& arguments);

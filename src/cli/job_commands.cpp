@@ -21,10 +21,27 @@ bool stdin_is_null() {
   return S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3);
 }
 
+// Without root, the host's own directories in /usr cannot be written to.
+void hint_at_images(const Arguments& arguments) {
+  const std::string line = " " + join(arguments.command, " ");
+  const std::size_t apt = std::min(line.find("apt-get "), line.find(" apt "));
+  if (line.find(" install", apt) == std::string::npos) return;
+  try {
+    const auto name = arguments.find("NAME");
+    const Json image = name ? call("GET", sandbox_target(*name)).at("image")
+                            : Json(arguments.find("--image").value_or("host"));
+    if (image != "host" || call("GET", "/v1/daemon").at("rootless") == false) return;
+    say("without root, apt cannot install into the host image; it can in a Debian one, as with `--image "
+        "debian:12 --allow @apt`");
+  } catch (const Error&) {
+    return;  // the command's own exit code matters more
+  }
+}
+
 int start_job(const Arguments& arguments, const std::string& target, Json request) {
   const bool detaches = arguments.has("--detach");
   const bool has_terminal = request.contains("terminal");
-  const Json& program = request["command"][0];
+  const Json program = request["command"].empty() ? Json() : request["command"][0];
   const SessionOptions options{
       .wants_json = arguments.has("--json"),
       .has_terminal = has_terminal,
@@ -37,7 +54,11 @@ int start_job(const Arguments& arguments, const std::string& target, Json reques
   Connection connection("POST", target, stream_headers(options.wants_json));
   connection.add_frame(wire::FrameKind::request, request.dump());
   send_project(arguments, request.value("sandbox", Json()), connection);
-  if (!detaches) return run_session(connection, options);
+  if (!detaches) {
+    const int exit_code = run_session(connection, options);
+    if (exit_code != 0) hint_at_images(arguments);
+    return exit_code;
+  }
 
   connection.end_body();
   const Json job = Json::parse(connection.read_all());
@@ -93,7 +114,10 @@ int exec_command(const Arguments& arguments) {
 }
 
 int shell_command(const Arguments& arguments) {
-  return exec_in_sandbox(arguments, {"sh", "-c", "exec $SHELL -l"}, ::isatty(STDIN_FILENO) != 0);
+  // An image's /etc/profile would replace the PATH that its programs are on.
+  const bool is_host = call("GET", sandbox_target(arguments.get("NAME"))).at("image") == "host";
+  const char* line = is_host ? "exec $SHELL -l" : "command -v bash >/dev/null && exec bash; exec sh";
+  return exec_in_sandbox(arguments, {"sh", "-c", line}, ::isatty(STDIN_FILENO) != 0);
 }
 
 int attach_command(const Arguments& arguments) {

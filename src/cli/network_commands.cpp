@@ -35,7 +35,11 @@ int net_allow_command(const Arguments& arguments) {
     const char* option = arguments.has("--private") && !rule.starts_with('@') ? "--allow-private" : "--allow";
     options.given[rule.find('=') != std::string::npos ? "--route" : option].push_back(rule);
   }
-  const Json request = network_request(options);
+  const auto is_preset = [](const std::string& rule) { return rule.starts_with('@'); };
+  std::vector<std::string> images;
+  if (std::ranges::any_of(arguments.all("RULE"), is_preset))
+    images.push_back(call("GET", sandbox_target(arguments.get("NAME"))).at("image"));
+  const Json request = network_request(options, images);
   if (request.empty()) throw UsageError("give a rule, or --secret");
   const Json network = call("POST", network_target(arguments, "allow"), request);
   if (arguments.has("--json")) print_json(network);

@@ -23,12 +23,15 @@ constexpr int kOwnFailure = 125;
 
 std::string overview(std::string_view group) {
   std::string text = "Cubby runs commands in isolated sandboxes.\n\nUsage: cubby COMMAND [OPTIONS]\n\n";
+  std::string example = group.empty() ? "cubby run -- python3 -c 'print(6*7)'" : "";
   for (const Command& command : commands()) {
-    if (command.name.starts_with(group)) text += fmt::format("  {:<17}{}\n", command.name, command.summary);
+    if (!command.name.starts_with(group)) continue;
+    text += fmt::format("  {:<17}{}\n", command.name, command.summary);
+    if (example.empty()) example = command.example;
   }
-  return text +
-         "\nExample:\n  cubby run -- python3 -c 'print(6*7)'\n\n`cubby COMMAND --help` shows its options, "
-         "and `cubby --version` the release.\n";
+  return fmt::format(
+      "{}\nExample:\n  {}\n\n`cubby COMMAND --help` shows its options, and `cubby --version` the release.\n",
+      text, example);
 }
 
 // Takes the command's name off the front of `words`.
@@ -170,7 +173,8 @@ std::optional<Arguments> parse(const Command& command, Words words) {
                                    in_quotes(extra)));
     }
   }
-  if (command.takes_command && arguments.command.empty()) {
+  const bool has_own = arguments.has("--image") || arguments.has("--entrypoint");
+  if (command.takes_command && arguments.command.empty() && !has_own) {
     throw UsageError("the command to run is missing; put it after --");
   }
   return arguments;

@@ -11,6 +11,7 @@
 #include "base/version.hpp"
 #include "base/walk.hpp"
 #include "cli/git_repository.hpp"
+#include "tree/docker_ignore.hpp"
 #include "tree/ignore.hpp"
 
 namespace cubby::cli {
@@ -280,12 +281,28 @@ class Selection {
   std::vector<std::string> secrets_;
 };
 
+void select_context(const std::string& directory, const tree::DockerIgnore& rules,
+                    const Selection::Visitor& visitor) {
+  const auto home = stat_at(AT_FDCWD, home::path(), 0);
+  walk(open_dir(AT_FDCWD, directory).get(), [&](const WalkEntry& entry) {
+    if (home && home->st_ino == entry.status.st_ino && home->st_dev == entry.status.st_dev) return false;
+    if (rules.ignores(entry.path)) return S_ISDIR(entry.status.st_mode) && rules.may_spare_within(entry.path);
+    visitor.on_file(entry);
+    return true;
+  });
+}
+
 ProjectListing select(const Project& project, Selection::Visitor visitor) {
   try {
+    if (project.docker_ignore) {
+      select_context(project.directory, tree::DockerIgnore(*project.docker_ignore), visitor);
+      return {};
+    }
     return Selection(project, std::move(visitor)).run();
   } catch (const Error& error) {
     if (error.os_error() != EACCES) throw;
-    fail(error.code(), "{}; --exclude or .cubbyignore leaves it out", error.what());
+    fail(error.code(), "{}; {} leaves it out", error.what(),
+         project.docker_ignore ? ".dockerignore" : "--exclude or .cubbyignore");
   }
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ struct Project {
   bool with_repositories = true;
   // Also leaves out what the committed .gitignore files name, since an apply may have changed them.
   bool heeds_commits = false;
+  // With these rules it is a build's context, and nothing else decides.
+  std::optional<std::string> docker_ignore;
 };
 
 // What changes whenever a file does.

@@ -24,11 +24,11 @@ const std::optional<Url>& remote_daemon() {
   return url;
 }
 
-Fd connect_to_server(const Url& url) {
+Fd connect_to_server(const Url& url, bool only_public) {
   auto [ours, theirs] = make_socket_pair(SOCK_STREAM);
   const Url server{.is_secure = url.is_secure, .host = url.host, .port = url.port};
   // In a session of its own, so that Ctrl-C reaches the job and not the way to it.
-  spawn({sibling_program("cubbyd"), "--connect", server.text()},
+  spawn({sibling_program("cubbyd"), only_public ? "--connect-public" : "--connect", server.text()},
         {.fds = {theirs.get(), -1, -1}, .detach = true});
   return std::move(ours);
 }

@@ -11,7 +11,7 @@ namespace cubby::cli {
 const std::optional<Url>& remote_daemon();
 // A socket that leads to that server. If it cannot be reached, the first answer is an error of the API's
 // form.
-Fd connect_to_server(const Url& url);
+Fd connect_to_server(const Url& url, bool only_public = false);
 // A request's first line, and the headers that say which daemon is meant and who asks.
 std::string request_start(std::string_view method, std::string_view target);
 

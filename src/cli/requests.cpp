@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/env_file.hpp"
+#include "cli/images.hpp"
 #include "cli/presets/preset.hpp"
 #include "cli/project.hpp"
 #include "cli/remote.hpp"
@@ -44,12 +45,70 @@ Json parse_mount(std::string_view mount) {
 }
 
 Project project_of(const Arguments& arguments) {
-  return {.directory = arguments.get("--copy"),
-          .include = arguments.all("--include"),
-          .exclude = arguments.all("--exclude")};
+  Project project{.directory = arguments.get("--copy"),
+                  .include = arguments.all("--include"),
+                  .exclude = arguments.all("--exclude")};
+  if (arguments.has("--deps"))
+    std::ranges::move(installed_packages(project.directory), std::back_inserter(project.exclude));
+  return project;
+}
+
+Json tools_request(const Arguments& arguments) {
+  Toolchains tools;
+  each(arguments, "--tool", [&](const std::string& value) { tools.add(text(value)); });
+  Json request = Json::object();
+  for (const std::string& path : tools.shared) {
+    request["mounts"].push_back(
+        {{"host", bytes(real_path(path))}, {"guest", text(path, path)}, {"read_only", true}});
+  }
+  for (const std::string& directory : tools.path) request["path"].push_back(text(directory, directory));
+  return request;
+}
+
+// `tools` has only the mounts and the PATH of --tool.
+void add_project(Json& request, const Arguments& arguments, Json tools) {
+  Project project;
+  ProjectListing listing;
+  each(arguments, "--copy", [&](const std::string& directory) {
+    open_dir(AT_FDCWD, directory);
+    project = project_of(arguments);
+    listing = list_project(project);
+  });
+  request["project"] = {{"directory", bytes(real_path(project.directory))},
+                        {"include", project.include},
+                        {"exclude", project.exclude}};
+  const CopyOwner owner{.user = arguments.find("--user").value_or(""),
+                        .image = request.value("image", "host")};
+  offer_project(listing, owner, request);
+  for (const std::string& note : listing.notes) say(note);
+  if (!arguments.has("--deps")) return;
+
+  for (const char* key : {"image", "limits", "archive", "archive_key"}) {
+    if (request.contains(key)) tools[key] = request[key];
+  }
+  if (!owner.user.empty()) tools["user"] = text(owner.user);
+  request["dependencies"] = in_context("--deps", [&] { return install_dependencies(project, tools); });
+  if (request.contains("archive_key")) request.erase("archive");
 }
 
 }  // namespace
+
+int for_each_name(const Arguments& arguments, const char* option,
+                  const std::function<Json(const std::string&)>& act) {
+  int exit_code = 0;
+  Json results = Json::array();
+  for (const std::string& name : arguments.all(option)) {
+    try {
+      results.push_back(act(name));
+    } catch (const Error& error) {
+      if (error.code() == Errc::not_found && arguments.has("--force")) continue;
+      say(error.what());
+      exit_code = 1;
+    }
+  }
+  if (arguments.has("--json")) print_json(results);
+  return exit_code;
+}
 
 Millis::rep positive_duration(const std::string& value) {
   const Millis duration = parse_duration(value);
@@ -78,15 +137,15 @@ void add_environment(Json& request, const Arguments& arguments) {
   if (!env.empty()) request["env"] = Json::object_t(env.begin(), env.end());
 }
 
-Json network_request(const Arguments& arguments) {
+Json network_request(const Arguments& arguments, const std::vector<std::string>& images) {
   Json request = Json::object();
   for (const auto& [option, key] : {std::pair{"--allow", "allow"},
                                     {"--allow-private", "allow_private"},
                                     {"--route", "routes"},
                                     {"--secret", "secrets"}}) {
-    each(arguments, option, [&request, field = std::string(key)](const std::string& value) {
+    each(arguments, option, [&, field = std::string(key)](const std::string& value) {
       if (field.starts_with("allow") && value.starts_with('@')) {
-        const Json preset = expand_preset(value.substr(1));
+        const Json preset = expand_preset(value.substr(1), images);
         request["presets"][value.substr(1)] = preset;
       } else {
         request[field].push_back(text(value));
@@ -96,9 +155,7 @@ Json network_request(const Arguments& arguments) {
   return request;
 }
 
-Json sandbox_request(const Arguments& arguments) {
-  Json request = Json::object();
-  add_environment(request, arguments);
+void add_limits(Json& request, const Arguments& arguments) {
   each(arguments, "--memory",
        [&](const std::string& value) { request["limits"]["memory"] = parse_size(value); });
   each(arguments, "--disk", [&](const std::string& value) { request["limits"]["disk"] = parse_size(value); });
@@ -109,40 +166,37 @@ Json sandbox_request(const Arguments& arguments) {
     if (!count) fail(Errc::invalid_argument, "{} is not a whole number of processes", in_quotes(value));
     request["limits"]["pids"] = *count;
   });
-  each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
-  each(arguments, "--mount",
-       [&](const std::string& value) { request["mounts"].push_back(parse_mount(value)); });
+}
 
-  Toolchains tools;
-  each(arguments, "--tool", [&](const std::string& value) { tools.add(text(value)); });
-  for (const std::string& path : tools.shared) {
-    request["mounts"].push_back(
-        {{"host", bytes(real_path(path))}, {"guest", text(path, path)}, {"read_only", true}});
-  }
-  for (const std::string& directory : tools.path) request["path"].push_back(text(directory, directory));
-
-  if (const Json network = network_request(arguments); !network.empty()) request["network"] = network;
-  if (arguments.has("--no-history")) request["history"] = false;
-  for (const char* option : {"--include", "--exclude"})
-    each(arguments, option, [](const std::string& value) { text(value); });
-  each(arguments, "--copy", [&](const std::string& directory) {
-    open_dir(AT_FDCWD, directory);
-    const Project project = project_of(arguments);
-    request["project"] = {{"directory", bytes(real_path(directory))},
-                          {"include", project.include},
-                          {"exclude", project.exclude}};
-    const ProjectListing listing = list_project(project);
-    offer_project(listing, arguments.find("--user").value_or("root"), request);
-    for (const std::string& note : listing.notes) say(note);
-  });
+Json sandbox_request(const Arguments& arguments) {
   if (!arguments.has("--copy") && (arguments.has("--include") || arguments.has("--exclude"))) {
     throw UsageError("--include and --exclude need --copy");
   }
+  if (!arguments.has("--copy") && arguments.has("--deps")) throw UsageError("--deps needs --copy");
+  const Json tools = tools_request(arguments);
+  Json request = tools;
+  add_environment(request, arguments);
+  add_limits(request, arguments);
+  each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
+  each(arguments, "--mount",
+       [&](const std::string& value) { request["mounts"].push_back(parse_mount(value)); });
+  if (arguments.has("--no-history")) request["history"] = false;
+  for (const char* option : {"--include", "--exclude"})
+    each(arguments, option, [](const std::string& value) { text(value); });
+
+  const std::string image = arguments.find("--image").value_or("host");
+  ensure_image(image);
+  if (arguments.has("--image")) request["image"] = image;
+  if (const Json network = network_request(arguments, {image}); !network.empty())
+    request["network"] = network;
+  if (arguments.has("--copy")) add_project(request, arguments, tools);
   return request;
 }
 
 Json job_request(const Arguments& arguments, const std::vector<std::string>& command, bool has_terminal) {
-  Json request;
+  Json request{{"command", Json::array()}};
+  if (const auto program = arguments.find("--entrypoint"))
+    request["entrypoint"] = program->empty() ? Json::array() : Json::array({text(*program)});
   for (const std::string& argument : command) request["command"].push_back(bytes(argument));
   each(arguments, "--workdir", [&](const std::string& value) { request["directory"] = bytes(value); });
   each(arguments, "--user", [&](const std::string& value) { request["user"] = text(value); });
@@ -153,11 +207,12 @@ Json job_request(const Arguments& arguments, const std::vector<std::string>& com
   return request;
 }
 
-bool offer_project(const ProjectListing& listing, const std::string& user, Json& request) {
+bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& request) {
   if (!listing.key.empty()) request["archive_key"] = listing.key;
   try {
     if (!listing.key.empty()) {
-      call("GET", fmt::format("/v1/copies/{}?user={}", listing.key, percent_encode(user)));
+      call("GET", fmt::format("/v1/copies/{}?user={}&image={}", listing.key, percent_encode(owner.user),
+                              percent_encode(owner.image)));
       return false;
     }
   } catch (const Error& error) {

@@ -8,17 +8,26 @@
 
 namespace cubby::cli {
 
-void add_environment(Json& request, const Arguments& arguments);
-// From the options that make a sandbox, variables included.
+// One name's failure does not spare the others. Returns the exit code.
+int for_each_name(const Arguments& arguments, const char* option,
+                  const std::function<Json(const std::string&)>& act);
+
 Millis::rep positive_duration(const std::string& value);
-// From --allow, --allow-private, --route and --secret.
-Json network_request(const Arguments& arguments);
+void add_environment(Json& request, const Arguments& arguments);
+void add_limits(Json& request, const Arguments& arguments);
+// From --allow, --allow-private, --route and --secret, for a sandbox on one of these images.
+Json network_request(const Arguments& arguments, const std::vector<std::string>& images);
+// From the options that make a sandbox, variables included. It pulls the image and installs the dependencies.
 Json sandbox_request(const Arguments& arguments);
 // From the options that run a command, but for variables and stdin.
 Json job_request(const Arguments& arguments, const std::vector<std::string>& command, bool has_terminal);
 
+struct CopyOwner {
+  std::string user;  // or else the image's
+  std::string image = "host";
+};
 // Names the project in `request`. True if the daemon lacks it, and it must be uploaded after the request.
-bool offer_project(const ProjectListing& listing, const std::string& user, Json& request);
+bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& request);
 void upload_project(const Project& project, Connection& connection);
 // Uploads --copy's project if the request for a `sandbox` promises one.
 void send_project(const Arguments& arguments, const Json& sandbox, Connection& connection);

@@ -9,23 +9,6 @@
 namespace cubby::cli {
 namespace {
 
-// One sandbox's failure does not spare the others.
-int for_each_sandbox(const Arguments& arguments, const std::function<Json(const std::string&)>& act) {
-  int exit_code = 0;
-  Json results = Json::array();
-  for (const std::string& name : arguments.all("NAME")) {
-    try {
-      results.push_back(act(name));
-    } catch (const Error& error) {
-      if (error.code() == Errc::not_found && arguments.has("--force")) continue;
-      say(error.what());
-      exit_code = 1;
-    }
-  }
-  if (arguments.has("--json")) print_json(results);
-  return exit_code;
-}
-
 std::string describe_limit(const Json& sandbox, const std::string& name) {
   const Json& value = sandbox.at("limits").at(name);
   if (value.is_null()) return "no limit";
@@ -80,13 +63,15 @@ int inspect_command(const Arguments& arguments) {
   for (const char* key : {"name", "id", "state", "image", "isolation", "created", "expires"}) {
     if (sandbox.at(key).is_string()) add(key, sandbox.at(key));
   }
+  add("commands run", fmt::format("as {}, in {}", sandbox.at("user").get<std::string>(),
+                                  sandbox.at("directory").get<std::string>()));
   add("running jobs", sandbox.at("running_jobs").dump());
   add("checkpoint", sandbox.at("checkpoint"));
   add("history", sandbox.at("history") == true ? "automatic" : "only when asked for");
   if (sandbox.at("deferred").is_string()) add("deferred", sandbox.at("deferred"));
   if (!sandbox.at("project").is_null()) add("copied from", sandbox.at("project").at("directory"));
-  add("users", sandbox.at("single_id") == true ? "root only (see `cubby doctor`)"
-                                               : "root, user and the system accounts");
+  const char* users = sandbox.at("image") == "host" ? "root, user and the system accounts" : "the image's";
+  add("users", sandbox.at("single_id") == true ? "root only (see `cubby doctor`)" : users);
   for (const char* name : {"memory", "cpus", "pids", "disk"}) add(name, describe_limit(sandbox, name));
   for (const Json& mount : sandbox.at("mounts")) {
     add("mount",
@@ -117,12 +102,12 @@ int inspect_command(const Arguments& arguments) {
 }
 
 int stop_command(const Arguments& arguments) {
-  return for_each_sandbox(
-      arguments, [](const std::string& name) { return call("POST", sandbox_target(name) + "/stop"); });
+  return for_each_name(arguments, "NAME",
+                       [](const std::string& name) { return call("POST", sandbox_target(name) + "/stop"); });
 }
 
 int rm_command(const Arguments& arguments) {
-  return for_each_sandbox(arguments, [](const std::string& name) {
+  return for_each_name(arguments, "NAME", [](const std::string& name) {
     call("DELETE", sandbox_target(name));
     return Json{{"name", name}, {"removed", true}};
   });

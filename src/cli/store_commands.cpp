@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/commands.hpp"
+#include "tree/extract.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -45,6 +46,24 @@ std::uint64_t download_to(Connection& connection, const std::string& given) {
   return size;
 }
 
+// It would replace the index of a layout that is there.
+std::uint64_t download_layout(Connection& connection, const std::string& path) {
+  make_dirs(AT_FDCWD, path, 0755);
+  const Fd directory = open_dir(AT_FDCWD, path);
+  if (!list_dir(directory.get()).empty()) fail(Errc::conflict, "the directory {} is not empty", path);
+  std::uint64_t size = 0;
+  std::string part;
+  const Source source = [&](std::span<char> buffer) {
+    if (part.empty()) part = connection.read();
+    const std::size_t count = part.copy(buffer.data(), buffer.size());
+    part.erase(0, count);
+    size += count;
+    return count;
+  };
+  tree::extract(source, directory.get());
+  return size;
+}
+
 }  // namespace
 
 int export_command(const Arguments& arguments) {
@@ -54,11 +73,20 @@ int export_command(const Arguments& arguments) {
     throw UsageError(
         "with - as FILE, stdout gets the export, so it must be a file or a pipe, and --json cannot be used");
   }
-  Connection connection("GET", sandbox_target(arguments.get("NAME")) + "/export");
+  const bool as_image = arguments.has("--oci");
+  const auto [name, reference] = cut(arguments.get("NAME"), '@');
+  if (!as_image && !reference.empty())
+    throw UsageError("an export has every checkpoint; only --oci takes NAME@REF");
+  const std::string query = reference.empty() ? "" : "?at=" + percent_encode(reference);
+  Connection connection("GET", sandbox_target(std::string(name)) + (as_image ? "/oci" + query : "/export"));
   connection.end_body();
   connection.await_success();
-  const std::uint64_t size =
-      path == "-" ? download(connection, STDOUT_FILENO, "to stdout") : download_to(connection, path);
+  std::uint64_t size = 0;
+  if (as_image && (path.ends_with('/') || is_directory(AT_FDCWD, path))) {
+    size = download_layout(connection, path);
+  } else {
+    size = path == "-" ? download(connection, STDOUT_FILENO, "to stdout") : download_to(connection, path);
+  }
   if (arguments.has("--json")) print_json({{"path", path}, {"bytes", size}});
   return 0;
 }
@@ -77,7 +105,7 @@ int import_command(const Arguments& arguments) {
 }
 
 int gc_command(const Arguments& arguments) {
-  const Json result = call("POST", "/v1/gc");
+  const Json result = call("POST", arguments.has("--caches") ? "/v1/gc?caches=true" : "/v1/gc");
   if (arguments.has("--json")) {
     print_json(result);
   } else {

@@ -14,6 +14,7 @@
 #include "base/host.hpp"
 #include "base/text.hpp"
 #include "sandbox/settings.hpp"
+#include "wire/image_name.hpp"
 
 namespace cubby::daemon {
 namespace {
@@ -122,6 +123,19 @@ void read_history(YamlReader& yaml, sandbox::HistorySettings& history) {
                  }}});
 }
 
+void read_images(YamlReader& yaml, build::ImageSettings& images) {
+  const auto insecure = [&] {
+    for (const std::string& registry : yaml.scalars()) {
+      images.insecure.push_back(wire::ImageName::parse(registry + "/any").registry);
+      if (images.insecure.back() == wire::kDefaultRegistry)
+        fail(Errc::invalid_argument, "{} is not the HOST or HOST:PORT of a registry", in_quotes(registry));
+    }
+  };
+  yaml.mapping({{"mirror", [&] { images.mirror = Url::parse(yaml.scalar()); }},
+                {"insecure", insecure},
+                {"max_size", [&] { images.max_size = parse_size(yaml.scalar()); }}});
+}
+
 std::string absolute_path(const std::string& text) {
   if (!text.starts_with('/') || text.find('\0') != std::string::npos) {
     fail(Errc::invalid_argument, "{} is not an absolute path", in_quotes(text));
@@ -183,6 +197,7 @@ Config parse_config(std::string_view text) {
     yaml.mapping({{"blanks", [&] { config.blanks = whole_number(yaml.scalar(), 256); }},
                   {"default_limits", [&] { read_limits(yaml, config.default_limits); }},
                   {"history", [&] { read_history(yaml, config.history); }},
+                  {"images", [&] { read_images(yaml, config.images); }},
                   {"api", [&] { read_api(yaml, config); }},
                   {"ingress", [&] { read_ingress(yaml, config); }},
                   {"secrets_key_file", [&] { config.key_file = absolute_path(yaml.scalar()); }}});
@@ -199,6 +214,8 @@ Config load_config(const std::string& home) {
   const std::string text = read_file_if_exists(AT_FDCWD, path, 1_MiB).value_or("");
   Config config = in_context(path, [&] { return parse_config(text); });
   config.default_limits = config.default_limits.over(machine_defaults(home));
+  if (config.images.max_size == kMaxSize)
+    config.images.max_size = std::min<std::uint64_t>(32_GiB, machine_defaults(home).disk.value_or(kMaxSize));
   return config;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/inet.hpp"
+#include "build/library.hpp"
 #include "isolation/limits.hpp"
 #include "sandbox/vault.hpp"
 
@@ -22,6 +23,7 @@ struct Config {
   std::size_t blanks = 4;
   isolation::Limits default_limits;
   sandbox::HistorySettings history{.watches = tree::Watcher::usable_watches()};
+  build::ImageSettings images;
   Listening api;
   std::vector<std::string> api_names;
   Listening ingress;

@@ -22,11 +22,11 @@ Task<> cut_on_hang_up(Stream& client, gateway::Dialer& dialer, std::optional<Ala
   });
 }
 
-Task<> reach(gateway::Dialer& dialer, Url url) {
+Task<> reach(gateway::Dialer& dialer, Url url, gateway::Reach limit) {
   const gateway::Destination destination{.host = url.host, .port = url.port};
   // A proxy for port 80 would want each request rewritten.
-  Task<> dialing = url.port == 80 ? dialer.dial_directly(destination, gateway::Reach::internal)
-                                  : dialer.dial(destination, gateway::Reach::internal);
+  Task<> dialing =
+      url.port == 80 ? dialer.dial_directly(destination, limit) : dialer.dial(destination, limit);
   co_await std::move(dialing);
 
   if (!url.is_secure) co_return;
@@ -34,7 +34,7 @@ Task<> reach(gateway::Dialer& dialer, Url url) {
   co_await tls.connect(dialer.stream(), url.host);
 }
 
-Task<> join_streams(Url url) {
+Task<> join_streams(Url url, gateway::Reach limit) {
   Stream client(duplicate(STDIN_FILENO));
   gateway::Resolver resolver;
   const gateway::Proxies proxies(env_var);
@@ -44,7 +44,7 @@ Task<> join_streams(Url url) {
   tasks.spawn("watching the client", cut_on_hang_up(client, dialer, alarm));
   std::string problem;
   try {
-    co_await reach(dialer, url);
+    co_await reach(dialer, url, limit);
     Traffic traffic;
     co_await tunnel(client, dialer.stream(), traffic);
   } catch (const Error& error) {
@@ -74,9 +74,10 @@ std::string describe_reach(const std::string& host) {
   return is_private ? "private" : "public";
 }
 
-void connect_stdin_to(const std::string& url) {
+void connect_stdin_to(const std::string& url, bool only_public) {
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  run_to_completion(join_streams(Url::parse(url)));
+  run_to_completion(
+      join_streams(Url::parse(url), only_public ? gateway::Reach::world : gateway::Reach::internal));
 }
 
 }  // namespace cubby::daemon

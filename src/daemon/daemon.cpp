@@ -39,6 +39,7 @@ struct Plan {
   explicit Plan(const Config& config)
       : engine{.default_limits = config.default_limits,
                .history = config.history,
+               .images = config.images,
                .ingress = {.listen = config.ingress.address,
                            .domain = config.ingress_domain,
                            .tls = tls_for(config.ingress),

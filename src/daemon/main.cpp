@@ -17,7 +17,8 @@
 namespace cubby::daemon {
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: cubbyd [OPTION...] | --connect URL | --reach HOST | --version
+constexpr std::string_view kUsage =
+    R"(Usage: cubbyd [OPTION...] | --connect[-public] URL | --reach HOST | --version
 
 Serves the data directory CUBBY_HOME until it gets SIGTERM or `cubby daemon stop`.
 `cubby` starts it when it is needed, so only a service manager has to.
@@ -28,7 +29,8 @@ Serves the data directory CUBBY_HOME until it gets SIGTERM or `cubby daemon stop
   --tls-cert FILE      with this certificate chain
   --tls-key FILE       and this key
 
-For `cubby`, --connect joins stdin, a socket, to that server, and --reach says whether that host is private.
+For `cubby`, --connect joins stdin, a socket, to that server, and --connect-public only to a public address of it.
+--reach says whether that host is private.
 )";
 
 // Whoever started us learns that we are ready, or have failed, when these close.
@@ -51,8 +53,10 @@ int run(std::vector<std::string> arguments) {
     arguments.erase(at, at + 2);
     return value;
   };
-  if (const std::string url = take_value("--connect"); !url.empty()) {
-    connect_stdin_to(url);
+  for (const bool only_public : {false, true}) {
+    const std::string url = take_value(only_public ? "--connect-public" : "--connect");
+    if (url.empty()) continue;
+    connect_stdin_to(url, only_public);
     return 0;
   }
   if (const std::string host = take_value("--reach"); !host.empty()) {

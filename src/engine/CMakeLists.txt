@@ -1,2 +1,2 @@
-cubby_folder(SOURCES access.cpp engine.cpp keys.cpp past.cpp projects.cpp transfer.cpp upkeep.cpp
-             USES base tree async wire crypto store guest gateway image isolation snapshot sandbox)
+cubby_folder(SOURCES access.cpp creation.cpp engine.cpp first_files.cpp keys.cpp past.cpp projects.cpp transfer.cpp upkeep.cpp
+             USES base tree async wire crypto store guest gateway image isolation snapshot sandbox build)

@@ -164,6 +164,9 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
     co_await std::move(ending);
   }
   if (!purges) co_return;
+  const std::vector<build::ImagePtr> images = engine.library().list(owner);
+  for (const build::ImagePtr& image : images) co_await engine.library().remove(image);
+  co_await engine.library().forget_steps(owner);
   const std::vector<store::SecretRecord> secrets = engine.keyring().secrets_of(owner);
   for (const store::SecretRecord& secret : secrets) co_await forget_secret(engine, owner, secret.name);
 }

@@ -1,14 +1,11 @@
 #include "engine/engine.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <set>
 
 #include "base/fs.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
-#include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
@@ -38,19 +35,6 @@ std::string catalog_path(const std::string& home, int sandboxes) {
   return path;
 }
 
-void check_cpus(const isolation::Limits& limits) {
-  cpu_set_t available;
-  if (limits.cpus && ::sched_getaffinity(0, sizeof available, &available) == 0 &&
-      *limits.cpus > CPU_COUNT(&available)) {
-    fail(Errc::invalid_argument, "the cpus limit is {}, but this machine has {}", *limits.cpus,
-         CPU_COUNT(&available));
-  }
-}
-
-store::Checkpoint first_checkpoint(store::Checkpoint::Kind kind, const store::Hash& tree) {
-  return {.id = random_id(), .kind = kind, .created_ms = to_epoch_ms(wall_now()), .tree = tree};
-}
-
 Task<> then_notify(Task<> task, std::shared_ptr<Condition> done) {
   co_await std::move(task);
   done->notify();
@@ -76,7 +60,6 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
       ingress_(home, settings.ingress,
                [this](std::string id, std::uint16_t port) { return dial(std::move(id), port); }),
       context_{.tier = tier,
-               .host_image = host_image_,
                .default_limits = settings.default_limits,
                .directory = home + "/sandboxes",
                .output_logs = output_logs_.get(),
@@ -89,7 +72,11 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
                .commons = commons_,
                .keyring = keyring_,
                .check_owner = [this](const std::string& owner) { keys_.rights_of(owner); },
-               .serve_inside = std::move(serve_inside)} {
+               .serve_inside = std::move(serve_inside)},
+      library_(home, settings.images, context_,
+               {.open_sandbox = std::bind_front(&Engine::open_workshop, this),
+                .discard_sandbox = std::bind_front(&Engine::discard, this)}) {
+  upkeep_.before_collecting = [this](bool thorough) { return library_.expire(thorough); };
   vault_.on_garbage = [this] { upkeep_.request(); };
   vault_.on_damage = [this](const snapshot::LayerCache::Damage& damage) {
     for (const auto& [key, entry] : entries_) entry.sandbox->on_damage(damage);
@@ -101,6 +88,7 @@ Task<> Engine::recover() {
   std::map<std::string, store::Checkpoint> heads;
   for (const store::KeyRecord& key : catalog_.access().keys()) keys_.put(key);
   for (store::SecretRecord& secret : catalog_.access().secrets()) keyring_.put(std::move(secret));
+  library_.load();
   for (store::SandboxRecord& record : catalog_.sandboxes()) {
     const auto head = catalog_.checkpoints().find(record.head);
     if (!head) fail(Errc::damaged, "the catalog lacks the last checkpoint of sandbox {}", record.name);
@@ -157,6 +145,7 @@ Task<> Engine::recover() {
 
 Task<> Engine::stop_all() {
   stopping_ = true;
+  library_.stop();
   expiries_changed_.notify();
   std::vector<SandboxPtr> sandboxes;
   sandboxes.reserve(entries_.size());
@@ -178,30 +167,6 @@ Task<> Engine::shut_down() {
   entries_.clear();
 }
 
-void Engine::check_free(const std::string& owner, const std::string& name) const {
-  if (stopping_) fail(Errc::unavailable, "the daemon is stopping");
-  sandbox::check_name(name);
-  if (entries_.contains({owner, name})) {
-    fail(Errc::already_exists,
-         "there is already a sandbox called {}; use it, or remove it with `cubby rm {}`", name, name);
-  }
-}
-
-void Engine::check_secrets(const std::string& owner, const sandbox::NetworkSettings& network) const {
-  for (const std::string& name : network.secrets) {
-    if (keyring_.find(owner, name) != nullptr) continue;
-    fail(Errc::not_found, "there is no secret {}; `cubby secret set NAME --host HOST` makes one",
-         in_quotes(name));
-  }
-}
-
-void Engine::check_quota(const std::string& owner, isolation::Limits& limits) const {
-  if (owner == kLocalOwner) return;
-  std::vector<isolation::Limits> others;
-  for (const SandboxPtr& sandbox : list(owner, /*even_unfinished=*/true)) others.push_back(sandbox->limits());
-  keys_.rights_of(owner).check_quota(limits, others, context_.default_limits);
-}
-
 Task<std::unique_ptr<Stream>> Engine::dial(std::string id, std::uint16_t port) const {
   const auto found =
       std::ranges::find(entries_, id, [](const auto& entry) { return entry.second.sandbox->record().id; });
@@ -210,109 +175,15 @@ Task<std::unique_ptr<Stream>> Engine::dial(std::string id, std::uint16_t port) c
   co_return co_await sandbox->dial(port);
 }
 
-Task<SandboxPtr> Engine::create(NewSandbox request) {
-  const std::string id = random_id();
-  const std::string name = request.name.value_or((request.settings.throwaway ? "run-" : "box-") + id);
-  check_free(request.owner, name);
-  if (!request.is_fork) {
-    keys_.rights_of(request.owner).check_settings(request.settings, context_.default_limits);
-    check_secrets(request.owner, request.settings.network);
-  }
-  check_quota(request.owner, request.settings.limits);
-  sandbox::Settings settings = sandbox::checked(std::move(request.settings));
-  check_cpus(settings.limits);
-  settings.machine_id = random_hex(32);
-  // The default follows the free space, and must not shrink later under what the sandbox holds.
-  if (!settings.limits.disk) settings.limits.disk = context_.default_limits.disk;
-
-  Ingested copied;
-  if (request.copy) {
-    copied = co_await ingest(vault_, request.owner, *request.copy, settings.limits.disk.value_or(kMaxSize),
-                             /*to_mount=*/true);
-    co_await check_beside_mounts(vault_, copied.tree, settings.mounts);
-    check_free(request.owner, name);
-    check_quota(request.owner, settings.limits);
-  }
-  if (request.history.empty()) {
-    request.head =
-        request.history.emplace_back(first_checkpoint(store::Checkpoint::Kind::create, copied.tree.hash()))
-            .id;
-  }
-  for (store::Checkpoint& checkpoint : request.history) checkpoint.sandbox = id;
-  for (store::JobRecord& job : request.journal) job.sandbox = id;
-  const store::Hash base = std::ranges::find(request.history, request.head, &store::Checkpoint::id)->tree;
-  store::SandboxRecord record{.id = id,
-                              .owner = request.owner,
-                              .name = name,
-                              .created = wall_now(),
-                              .files = {.directory = id, .base = base},
-                              .head = request.head};
-  const auto sandbox = std::make_shared<Sandbox>(context_, std::move(record), std::move(settings));
-  entries_[{request.owner, name}].sandbox = sandbox;
-
-  if (const std::exception_ptr failure = co_await attempt(build(sandbox, std::move(request)))) {
-    withdraw(sandbox);
-    co_await forget_and_demolish(sandbox);
-    std::rethrow_exception(failure);
-  }
-  publish(sandbox);
-  co_return sandbox;
-}
-
-Task<> Engine::build(SandboxPtr sandbox, NewSandbox request) {
-  co_await sandbox->create(*std::ranges::find(request.history, request.head, &store::Checkpoint::id));
-  store::SandboxRecord record = sandbox->record();
-  record.settings = sandbox::to_stored(sandbox->settings());
-  sandbox->note_enrolled();
-  const bool lasts = !sandbox->settings().throwaway;
-  const bool has_jobs = !request.journal.empty();
-  const auto enroll = [this, record, lasts, history = std::move(request.history),
-                       journal = std::move(request.journal)] {
-    catalog_.add_sandbox(record, history, journal, /*durable=*/lasts);
-  };
-  if (!lasts) {
-    sandbox->journal().defer_enrolment(enroll);
-  } else {
-    co_await catalog_thread_.run(std::ref(enroll));
-  }
-  if (has_jobs) co_await sandbox->journal().load();
-  context_.check_owner(record.owner);
-}
-
-Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std::string> reference,
-                                           std::vector<std::string> names) {
-  const std::string owner = parent->record().owner;
-  for (const std::string& name : names) check_free(owner, name);
-  const sandbox::Timeline timeline = parent->timeline();
-  Task<sandbox::Moment> finding = reference ? timeline.find(*reference) : parent->save();
-  const sandbox::Moment from = co_await std::move(finding);
-
-  std::vector<SandboxPtr> forks;
-  Rollback undo{[&] {
-    for (const SandboxPtr& sandbox : forks) discard(sandbox);
-  }};
-  for (const std::string& name : names) {
-    store::Checkpoint first = first_checkpoint(store::Checkpoint::Kind::fork, from.tree.hash());
-    first.parent = first.previous = from.checkpoint.id;
-    first.image = from.checkpoint.image;
-    first.command = store::pack_command({"fork", parent->record().name});
-    NewSandbox request{.owner = owner,
-                       .name = name,
-                       .settings = parent->settings(),
-                       .history = {first},
-                       .head = first.id,
-                       .is_fork = true};
-    request.settings.throwaway = false;
-    forks.push_back(co_await create(std::move(request)));
-  }
-  undo.dismiss();
-  co_return forks;
-}
-
 Task<Collected> Engine::collect() {
   const std::uint64_t begun = demolitions_begun_;
   while (!demolitions_.empty() && *demolitions_.begin() < begun) co_await demolished_.wait();
   co_return co_await upkeep_.collect(/*thorough=*/true);
+}
+
+build::Order Engine::order(const std::string& owner, bool has_reader) {
+  return {
+      .owner = owner, .is_admin = keys_.rights_of(owner).is_admin(), .feed = library_.new_feed(has_reader)};
 }
 
 Task<> Engine::with_catalog(std::function<void(store::Catalog&)> work) {

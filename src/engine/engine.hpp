@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 
+#include "build/library.hpp"
 #include "engine/keys.hpp"
 #include "engine/projects.hpp"
 #include "engine/upkeep.hpp"
@@ -25,6 +26,8 @@ struct NewSandbox {
   std::string owner;
   std::optional<std::string> name;  // made up if missing
   sandbox::Settings settings;
+  build::ImagePtr image;     // or else the host image
+  std::string dependencies;  // the id of an install on that image
   std::optional<Copy> copy;
   // For one that goes on from earlier files. The caller has their trees pinned.
   std::vector<store::Checkpoint> history;
@@ -36,6 +39,7 @@ struct NewSandbox {
 struct EngineSettings {
   isolation::Limits default_limits;
   sandbox::HistorySettings history;
+  build::ImageSettings images;
   gateway::IngressSettings ingress;
   std::optional<std::string> key_file;
   std::size_t max_connections = 0;  // out of all sandboxes
@@ -75,6 +79,9 @@ class Engine {
 
   // Waits for the removals that are under way, and then frees all that it can.
   Task<Collected> collect();
+  build::Library& library() { return library_; }
+  // For work on an owner's images.
+  build::Order order(const std::string& owner, bool has_reader);
   Upkeep& upkeep() { return upkeep_; }
   sandbox::Vault& vault() { return vault_; }
   Task<> with_catalog(std::function<void(store::Catalog&)> work);
@@ -105,7 +112,8 @@ class Engine {
   Entry* entry_of(const Sandbox& sandbox);
   Task<std::unique_ptr<Stream>> dial(std::string id, std::uint16_t port) const;
   void publish(const SandboxPtr& sandbox);
-  Task<> build(SandboxPtr sandbox, NewSandbox request);
+  Task<SandboxPtr> open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree);
+  Task<> start_and_enroll(SandboxPtr sandbox, NewSandbox request);
   bool withdraw(const SandboxPtr& sandbox);
   Task<> forget(SandboxPtr sandbox);
   Task<> demolish(SandboxPtr sandbox);
@@ -129,6 +137,7 @@ class Engine {
   Turnstile access_;
   Workers cleaners_{2, Workers::Urgency::background};
   sandbox::Context context_;
+  build::Library library_;
 
   std::map<Key, Entry> entries_;
   Condition expiries_changed_;

@@ -1,6 +1,7 @@
 #include "engine/past.hpp"
 
 #include "base/fs.hpp"
+#include "image/bare_image.hpp"
 #include "snapshot/archive.hpp"
 #include "snapshot/patch.hpp"
 
@@ -65,11 +66,11 @@ void read_from(const Backdrop& backdrop, const store::Checkpoint& checkpoint, wi
 
 }  // namespace
 
-Task<> read_past(sandbox::Vault& vault, sandbox::Moment moment, wire::Operation operation, std::string path,
-                 Download download) {
+Task<> read_past(sandbox::Vault& vault, image::Ground ground, sandbox::Moment moment,
+                 wire::Operation operation, std::string path, Download download) {
   path = sandbox::sandbox_path(path);
   const std::function<void(const Sink&)> write = [&](const Sink& sink) {
-    vault.with_backdrop(vault.objects(), [&](const Backdrop& backdrop) {
+    vault.with_backdrop(ground, vault.objects(), [&](const Backdrop& backdrop) {
       read_from(backdrop, moment.checkpoint, operation, path, sink);
     });
   };
@@ -100,7 +101,8 @@ Task<> write_diff(sandbox::Vault& vault, std::shared_ptr<sandbox::Sandbox> sandb
         });
   };
   const std::function<void(const Sink&)> write = [&](const Sink& sink) {
-    vault.with_backdrop(vault.objects(), [&](const Backdrop& backdrop) { compare(backdrop, sink); });
+    vault.with_backdrop(sandbox->ground(), vault.objects(),
+                        [&](const Backdrop& backdrop) { compare(backdrop, sink); });
   };
   co_await drain_writer(write, std::move(download));
 }
@@ -118,7 +120,8 @@ Task<std::optional<snapshot::ChangeList>> changes_of(std::shared_ptr<sandbox::Sa
 
 Task<std::string> image_warning(sandbox::Vault& vault, store::Checkpoint checkpoint) {
   const auto differs = [&] {
-    return !checkpoint.image.empty() && checkpoint.image != vault.scenery()->image->fingerprint;
+    return !checkpoint.image.empty() && checkpoint.image != image::kBareFingerprint &&
+           checkpoint.image != vault.image_of(image::Ground::host)->fingerprint;
   };
   const bool has_changed = co_await vault.workers().run(differs);
   if (!has_changed) co_return "";

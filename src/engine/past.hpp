@@ -6,8 +6,8 @@
 namespace cubby::engine {
 
 // Gives what the guest would, for read, list, stat or pack.
-Task<> read_past(sandbox::Vault& vault, sandbox::Moment moment, wire::Operation operation, std::string path,
-                 Download download);
+Task<> read_past(sandbox::Vault& vault, image::Ground ground, sandbox::Moment moment,
+                 wire::Operation operation, std::string path, Download download);
 
 struct DiffRequest {
   std::optional<std::string> from;  // by default, the sandbox's origin

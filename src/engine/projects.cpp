@@ -14,6 +14,7 @@
 namespace cubby::engine {
 namespace {
 
+using image::Ground;
 using sandbox::kWorkspace;
 using sandbox::Moment;
 using sandbox::Vault;
@@ -24,14 +25,9 @@ std::string key_of(const Copy& copy) {
   return fmt::format("{} {}", copy.key, copy.user);
 }
 
-std::pair<uid_t, gid_t> host_ids_of(const std::string& user, const Backdrop& backdrop) {
-  const auto table = [&](const char* path) {
-    const snapshot::Located found = snapshot::locate(backdrop, {}, path, /*follow=*/true);
-    return found.file && found.file->entry.is_file() ? found.folder.read_whole(*found.file, kSmallFileLimit)
-                                                     : "";
-  };
-  const guest::Account account = guest::find_account(user, table("/etc/passwd"), table("/etc/group"));
-  const auto on_host = [&](id_t id) { return backdrop.ids.first + (id < backdrop.ids.count ? id : 0); };
+std::pair<uid_t, gid_t> host_ids_of(const std::string& user, image::IdRange ids) {
+  const guest::Account account = guest::find_account(user, "", "");
+  const auto on_host = [&](id_t id) { return ids.first + (id < ids.count ? id : 0); };
   return {on_host(account.uid), on_host(account.gid)};
 }
 
@@ -39,7 +35,7 @@ Ingested store_draft(Vault& vault, const std::string& draft, bool to_mount) {
   tree::MountedRoot files;
   files.parts["/"] = open_dir(AT_FDCWD, draft);
   store::ObjectWriter writer(vault.objects());
-  return vault.with_backdrop(writer, [&](const Backdrop& backdrop) {
+  return vault.with_backdrop(Ground::host, writer, [&](const Backdrop& backdrop) {
     const std::set<std::string> excluded;
     tree::Hints hints;
     hints.at(kWorkspace).deep = true;
@@ -58,12 +54,13 @@ Ingested store_draft(Vault& vault, const std::string& draft, bool to_mount) {
 
 void unpack_into(Vault& vault, const std::string& draft, const Source& source, const Copy& copy,
                  std::uint64_t max_bytes) {
-  const auto owner = vault.with_backdrop(
-      vault.objects(), [&](const Backdrop& backdrop) { return host_ids_of(copy.user, backdrop); });
+  const auto owner = host_ids_of(copy.user, vault.ids());
   const image::RootBuilder root(AT_FDCWD, draft, vault.ids());
   root.directory(base_name(kWorkspace), 0777);
-  tree::extract(source, open_dir(root.fd(), base_name(kWorkspace)).get(),
-                {.keep_setuid = true, .owner = owner, .max_bytes = max_bytes});
+  const Fd top = open_dir(root.fd(), base_name(kWorkspace));
+  // git refuses a repository in another's directory, and what `sync` adds takes its directory's owner.
+  check(::fchown(top.get(), owner.first, owner.second), "give {} to the copy's user", kWorkspace);
+  tree::extract(source, top.get(), {.keep_setuid = true, .owner = owner, .max_bytes = max_bytes});
 }
 
 [[noreturn]] void report(const std::vector<snapshot::Conflict>& conflicts) {
@@ -94,6 +91,9 @@ Task<Outcome> merge(Vault& vault, const sandbox::Sandbox& sandbox, const Exchang
                                  .ignored = exchange.ignored,
                                  .included = exchange.included};
   for (const auto& [path, tree] : base.restored) request.other_bases.emplace_back(path, tree.hash());
+  store::Pin first;
+  if (into_host && sandbox.settings().image) first = co_await timeline.first_tree(present.checkpoint);
+  request.first = first.hash();
   // A sync from the wrong folder would delete the project, and the next apply would do so on the host.
   const auto& project = sandbox.settings().project;
   request.checks_kinship = !into_host && (!project || project->directory != exchange.folder);
@@ -101,7 +101,8 @@ Task<Outcome> merge(Vault& vault, const sandbox::Sandbox& sandbox, const Exchang
   const auto work = [&] {
     store::ObjectWriter writer(vault.objects());
     const snapshot::Merged merged = vault.with_backdrop(
-        writer, [&](const Backdrop& backdrop) { return snapshot::merge(backdrop, writer, request); });
+        sandbox.ground(), writer,
+        [&](const Backdrop& backdrop) { return snapshot::merge(backdrop, writer, request); });
     writer.commit();
     if (!merged.conflicts.empty()) report(merged.conflicts);
     return Outcome{.tree = vault.objects().pin(merged.tree), .shared = vault.objects().pin(merged.shared)};
@@ -178,11 +179,11 @@ Task<> check_beside_mounts(Vault& vault, store::Pin tree, std::vector<isolation:
       }
     }
   };
-  if (!mounts.empty()) co_await vault.read(check_all);
+  if (!mounts.empty()) co_await vault.read(Ground::host, check_all);
 }
 
 Task<ApplyPlan> plan_apply(Vault& vault, std::shared_ptr<sandbox::Sandbox> sandbox, Exchange exchange) {
-  ApplyPlan plan;
+  ApplyPlan plan{.ground = sandbox->ground()};
   plan.before = co_await ingest_folder(vault, *sandbox, exchange);
   const Moment present = co_await sandbox->save();
   plan.checkpoint = present.checkpoint;
@@ -199,7 +200,7 @@ void describe_plan(Vault& vault, const ApplyPlan& plan,
                    const Sink& archive) {
   std::optional<snapshot::Archiver> archiver;
   if (archive) archiver.emplace(archive);
-  vault.with_backdrop(vault.objects(), [&](const Backdrop& backdrop) {
+  vault.with_backdrop(plan.ground, vault.objects(), [&](const Backdrop& backdrop) {
     snapshot::diff(backdrop, plan.before.hash(), plan.after.hash(), kWorkspace,
                    [&](const snapshot::Difference& difference) {
                      const std::string path = relative(difference.path);
@@ -263,7 +264,7 @@ Task<snapshot::ChangeList> sync(Vault& vault, std::shared_ptr<sandbox::Sandbox> 
                    });
     return changes;
   };
-  co_return co_await vault.read(list);
+  co_return co_await vault.read(sandbox->ground(), list);
 }
 
 }  // namespace cubby::engine

@@ -9,7 +9,7 @@ namespace cubby::engine {
 struct Copy {
   Upload archive;  // a tar stream; if there is none, an earlier one with this key is used
   std::string key;
-  std::string user = "root";
+  std::string user = "root";  // or UID:GID
 };
 
 // A tree that has only /workspace.
@@ -36,6 +36,7 @@ struct Exchange {
 
 // What to do to the folder so that it has the sandbox's changes.
 struct ApplyPlan {
+  image::Ground ground;
   store::Checkpoint checkpoint;
   store::Pin before;
   store::Pin after;

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+
 #include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "engine/past.hpp"
 #include "snapshot/export_file.hpp"
 #include "snapshot/manifest.hpp"
+#include "snapshot/oci_export.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -97,7 +100,49 @@ void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
   follow(wanted.head);
 }
 
+// The sandbox's variables stay out, since they may be secrets, but what it has installed must be found.
+std::string config_for_export(const sandbox::ImageUse& image, const sandbox::Settings& settings) {
+  nlohmann::json config = nlohmann::json::parse(image.config.json);
+  if (settings.path.empty()) return config.dump();
+  sandbox::Environment env = image.config.env;
+  env.emplace("PATH", sandbox::kDefaultPath).first->second.insert(0, join(settings.path, ":") + ":");
+  config["Env"] = nlohmann::json::array();
+  for (const auto& [name, value] : env) config["Env"].push_back(fmt::format("{}={}", name, value));
+  return config.dump();
+}
+
 }  // namespace
+
+Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::string> reference,
+                    std::shared_ptr<build::Feed> feed, Download download) {
+  const sandbox::Settings& settings = sandbox->settings();
+  if (!settings.image) {
+    fail(Errc::unsupported,
+         "sandbox {} is on the host image, which is this machine's own and is never exported; make it with "
+         "--image",
+         sandbox->record().name);
+  }
+  const std::string config = config_for_export(*settings.image, settings);
+  const sandbox::Timeline timeline = sandbox->timeline();
+  Task<sandbox::Moment> finding = reference ? timeline.find(*reference) : sandbox->save();
+  const sandbox::Moment moment = co_await std::move(finding);
+  sandbox::Vault& vault = engine.vault();
+  const snapshot::Progress progress = [&, limit = engine.library().settings().max_size](std::uint64_t bytes) {
+    feed->keep_going();
+    if (bytes > limit) {
+      fail(Errc::too_large,
+           "its files take more than {}, holes included; images.max_size in config.yaml sets that limit",
+           format_size(limit));
+    }
+  };
+  const std::function<void(const Sink&)> write = [&, name = sandbox->record().name](const Sink& sink) {
+    vault.with_backdrop(image::Ground::bare, vault.objects(), [&](const snapshot::Backdrop& backdrop) {
+      snapshot::write_oci_image(backdrop, moment.tree.hash(), name, config,
+                                vault.objects().scratch_file().get(), progress, sink);
+    });
+  };
+  co_await drain_writer(write, std::move(download));
+}
 
 Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download) {
   sandbox::Vault& vault = engine.vault();

@@ -6,6 +6,9 @@
 namespace cubby::engine {
 
 Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download);
+// One checkpoint as an OCI image; with no reference, the files as they are now.
+Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::string> reference,
+                    std::shared_ptr<build::Feed> feed, Download download);
 
 struct Imported {
   SandboxPtr sandbox;

@@ -1,5 +1,7 @@
 #include "engine/upkeep.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "base/rollback.hpp"
 #include "sandbox/settings.hpp"
@@ -23,6 +25,7 @@ constexpr std::size_t kMaxReports = 1000;
 struct Subject {
   std::string sandbox;
   Checkpoint checkpoint;
+  std::string holder;  // instead of those two
   std::array<store::Pin, 2> trees;
 };
 
@@ -30,10 +33,11 @@ void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjec
   const Subject* subject = nullptr;
   const auto report = [&](const std::string& path, const std::string& problem) {
     if (checked.damage.size() == kMaxReports) return;
-    checked.damage.push_back({.sandbox = subject->sandbox,
-                              .checkpoint = subject->checkpoint.id,
-                              .path = path,
-                              .problem = problem});
+    checked.damage.push_back(
+        {.sandbox = subject->sandbox,
+         .checkpoint = subject->checkpoint.id,
+         .path = path,
+         .problem = subject->holder.empty() ? problem : fmt::format("in {}: {}", subject->holder, problem)});
   };
   std::set<store::Hash> damaged;
   const auto verify = [&](const store::Hash& object) {
@@ -54,7 +58,7 @@ void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjec
       report("", "it has a damaged file that is named above");
   }
   for (const store::Hash& object : damaged) objects.forget(object);
-  checked.checkpoints = subjects.size();
+  checked.checkpoints = static_cast<std::uint64_t>(std::ranges::count(subjects, "", &Subject::holder));
   checked.objects = reach.objects().size();
 }
 
@@ -122,6 +126,11 @@ std::uint64_t Upkeep::thin() {
 
 Task<Collected> Upkeep::collect(bool thorough) {
   const auto turn = co_await turns_.enter();
+  try {
+    co_await before_collecting(thorough);
+  } catch (const Error& error) {
+    if (error.code() != Errc::no_space) throw;
+  }
   Collected collected;
   std::optional<store::Collection> collection;
   co_await thread_.run([&] { collection.emplace(vault_.objects()); });
@@ -174,6 +183,12 @@ Task<Checked> Upkeep::check() {
              .checkpoint = {.id = checkpoint.id},
              .trees = {vault_.objects().pin(checkpoint.tree), vault_.objects().pin(checkpoint.shared)}});
       }
+    }
+    for (const store::ImageRecord& image : catalog_.images().all())
+      subjects.push_back({.holder = "the image " + image.name, .trees = {vault_.objects().pin(image.tree)}});
+    for (const store::Hash& tree : catalog_.images().step_trees()) {
+      subjects.push_back({.holder = "a cached step, which `cubby gc --caches` drops",
+                          .trees = {vault_.objects().pin(tree)}});
     }
   };
   co_await catalog_thread_.run(list);

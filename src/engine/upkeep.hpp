@@ -38,6 +38,8 @@ class Upkeep {
   // Reads every object of every checkpoint, and every layer.
   Task<Checked> check();
 
+  std::function<Task<>(bool thorough)> before_collecting;
+
  private:
   Task<> collect_on_request();
   std::uint64_t thin();

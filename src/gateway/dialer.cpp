@@ -12,7 +12,13 @@ using namespace std::chrono_literals;
 constexpr auto kPatience = 20s;
 constexpr auto kPatienceWithOthersLeft = 3s;
 
-// Throws if there were addresses, and none is left.
+void add_login(http::Head& request, const Url& proxy) {
+  if (!proxy.credentials.empty())
+    request.set("Proxy-Authorization", "Basic " + base64_encode(proxy.credentials));
+}
+
+}  // namespace
+
 std::vector<Address> vetted(const Resolver::Answer& answer, Reach allowed) {
   std::vector<Address> kept;
   bool has_internal = false;
@@ -24,13 +30,6 @@ std::vector<Address> vetted(const Resolver::Answer& answer, Reach allowed) {
   if (has_internal) throw Refusal("its address is a private one, or this machine's", Rule::Kind::internal);
   throw Refusal("its address is a link-local, metadata or multicast one, which no rule allows");
 }
-
-void add_login(http::Head& request, const Url& proxy) {
-  if (!proxy.credentials.empty())
-    request.set("Proxy-Authorization", "Basic " + base64_encode(proxy.credentials));
-}
-
-}  // namespace
 
 Task<> Dialer::dial(Destination destination, Reach reach) {
   const std::optional<Url> proxy = proxies_.choose(destination);

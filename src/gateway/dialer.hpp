@@ -22,6 +22,9 @@ class Refusal : public Error {
   std::optional<Rule::Kind> remedy_;
 };
 
+// Those addresses that may be dialled. It throws a Refusal if there were some, and none is left.
+std::vector<Address> vetted(const Resolver::Answer& answer, Reach allowed);
+
 class Dialer {
  public:
   Dialer(Resolver& resolver, const Proxies& proxies) : resolver_(resolver), proxies_(proxies) {}

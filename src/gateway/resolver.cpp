@@ -29,7 +29,9 @@ std::vector<Address> own_addresses() {
   return addresses;
 }
 
-Resolver::Answer look_up(const std::string& host) {
+}  // namespace
+
+Resolver::Answer Resolver::look_up(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int result = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); result != 0) {
@@ -49,8 +51,6 @@ Resolver::Answer look_up(const std::string& host) {
   }
   return answer;
 }
-
-}  // namespace
 
 struct Resolver::State {
   struct Lookup {

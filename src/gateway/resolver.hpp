@@ -17,6 +17,8 @@ class Resolver {
     std::string problem;  // if there are none
   };
 
+  // Blocks.
+  static Answer look_up(const std::string& host);
   // `host` may be an address. It throws once `is_cancelled` is set and wake() is called.
   Task<Answer> resolve(std::string host, const bool& is_cancelled);
   void wake() const;

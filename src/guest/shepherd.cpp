@@ -107,16 +107,22 @@ int start_command(pid_t& pid, const wire::Start& start, const std::vector<std::s
   return spawn_command(pid, "/bin/sh", argv, env, start.has_terminal);
 }
 
+std::string describe_missing(const std::string& name) {
+  if (name.find('/') == std::string::npos || !exists(AT_FDCWD, name)) return "command not found";
+  const Fd file(::open(name.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string start = file ? read_at(file.get(), 0, 256, name) : "";
+  const bool has_crlf = start.starts_with("#!") && cut(start, '\n').first.ends_with('\r');
+  return has_crlf ? "its interpreter was not found, since its first line ends in CRLF"
+                  : "its interpreter was not found";
+}
+
 // A command that cannot run is a job like any other, with a shell's message and exit code.
 wire::Exit explain_failure(const std::string& name, int error) {
   if (error == EAGAIN || error == ENOMEM) {
     throw_os_error(error, "start a process, as the sandbox is at its limit");
   }
-  std::string reason = std::generic_category().message(error);
-  if (error == ENOENT) {
-    reason = exists(AT_FDCWD, name) && name.find('/') != std::string::npos ? "its interpreter was not found"
-                                                                           : "command not found";
-  }
+  const std::string reason =
+      error == ENOENT ? describe_missing(name) : std::generic_category().message(error);
   write_all(STDERR_FILENO, fmt::format("cubby: {}: {}\n", printable(name.substr(0, 200)), reason), "stderr");
   return {.code = static_cast<std::uint8_t>(error == ENOENT ? 127 : 126)};
 }

@@ -163,7 +163,7 @@ void build_etc(const RootBuilder& root) {
   root.file("etc/timezone", "Etc/UTC\n");
   root.link("etc/localtime", "/usr/share/zoneinfo/Etc/UTC");
   root.link("etc/mtab", "/proc/self/mounts");
-  for (const char* name : {"hostname", "hosts", "machine-id", "resolv.conf"}) {
+  for (const char* name : kSuppliedInEtc) {
     root.link(join_path("etc", name), join_path(kSuppliedDir, name));
   }
   for (const char* name :

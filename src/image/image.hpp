@@ -1,6 +1,8 @@
 // What a sandbox's root is made of, before anything is written to it.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,10 @@ namespace cubby::image {
 
 // Files that Cubby supplies at each start. An image links to them, so they are never among a sandbox's own.
 constexpr const char* kSuppliedDir = "/run/cubby";
+inline constexpr std::array kSuppliedInEtc{"hostname", "hosts", "machine-id", "resolv.conf"};
+
+// What a sandbox's trees lie on. An OCI image is itself a tree, on the bare image.
+enum class Ground : std::uint8_t { host, bare };
 
 struct Layer {
   std::string path;

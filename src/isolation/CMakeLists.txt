@@ -2,7 +2,7 @@ cubby_folder(SOURCES container/blank.cpp container/cgroup.cpp container/cgroup_r
                      container/container.cpp container/container_tier.cpp container/diagnosis.cpp
                      container/freezer.cpp container/keeper_client.cpp container/mount_maker.cpp container/mounts.cpp
                      container/network.cpp container/overlay_maker.cpp container/spare_roots.cpp
-                     container/syscall_filter.cpp container/user_namespace.cpp disk_quota.cpp
+                     container/syscall_filter.cpp container/user_namespace.cpp disk_quota.cpp run_directories.cpp
              USES base tree async wire image
              PRIVATE PkgConfig::nftnl PkgConfig::seccomp)
 

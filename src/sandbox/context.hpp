@@ -5,7 +5,6 @@
 #include "async/workers.hpp"
 #include "gateway/commons.hpp"
 #include "gateway/keyring.hpp"
-#include "image/host_image.hpp"
 #include "isolation/tier.hpp"
 #include "sandbox/disk_watchdog.hpp"
 #include "sandbox/vault.hpp"
@@ -18,7 +17,6 @@ class Sandbox;
 // What all sandboxes share. It outlives them.
 struct Context {
   isolation::Tier& tier;
-  image::HostImage& host_image;
   isolation::Limits default_limits;
 
   // Each holds a directory for each sandbox: one of its files, and one of its jobs' output.

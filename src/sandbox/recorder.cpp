@@ -40,6 +40,7 @@ void Recorder::follow(const store::SandboxFiles& files, Checkpoint head, bool fr
   settled_ = std::make_shared<store::Pin>(files.seen ? objects.pin(files.seen) : head_pin_);
   Tracker::Subject subject{.directory = join_path(context_.directory, files.directory),
                            .base = objects.pin(files.base),
+                           .ground = options_.ground,
                            .excluded = options_.excluded};
   auto old = std::exchange(
       tracker_, std::make_shared<Tracker>(context_.vault, context_.tier, std::move(subject), *settled_));
@@ -231,7 +232,7 @@ Task<> Recorder::record(Checkpoint checkpoint, bool always) {
   checkpoint.image = head_.image;
   if (tree.hash() != previous.tree) {
     const auto count = [&](const snapshot::Backdrop& backdrop) {
-      checkpoint.image = vault.scenery()->image->fingerprint;
+      checkpoint.image = vault.image_of(options_.ground)->fingerprint;
       snapshot::diff(backdrop, previous.tree, tree.hash(), "/", [&](const snapshot::Difference& difference) {
         checkpoint.files += is_scaffolding(difference.change, difference.path) ? 0 : 1;
         checkpoint.bytes += difference.after != nullptr
@@ -239,7 +240,7 @@ Task<> Recorder::record(Checkpoint checkpoint, bool always) {
                                 : 0;
       });
     };
-    co_await vault.read(count);
+    co_await vault.read(options_.ground, count);
   }
   deferral_.clear();
   if (checkpoint.files == 0 && !always) co_return;
@@ -280,11 +281,12 @@ snapshot::ChangeList Recorder::changes_since(const store::Pin& start, const stor
                                              const snapshot::Capture* capture) {
   snapshot::ChangeList list;
   if (start.hash() != last.hash()) {
-    context_.vault.with_backdrop(context_.vault.objects(), [&](const snapshot::Backdrop& backdrop) {
-      snapshot::diff(backdrop, start.hash(), last.hash(), "/", [&](const snapshot::Difference& difference) {
-        list.add(difference.change, difference.path);
-      });
-    });
+    context_.vault.with_backdrop(
+        options_.ground, context_.vault.objects(), [&](const snapshot::Backdrop& backdrop) {
+          snapshot::diff(
+              backdrop, start.hash(), last.hash(), "/",
+              [&](const snapshot::Difference& difference) { list.add(difference.change, difference.path); });
+        });
   }
   if (capture != nullptr) capture->list_changes(list);
   list.remove_if(

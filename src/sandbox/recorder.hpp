@@ -28,6 +28,7 @@ class Recorder {
   };
   struct Options {
     std::string sandbox;
+    image::Ground ground = image::Ground::host;
     bool is_automatic = true;
     bool only_compares = false;  // when a job's changes are asked for, though it is not automatic
     std::uint64_t disk_limit = kMaxSize;

@@ -19,6 +19,7 @@ namespace {
 
 Recorder::Options recorder_options(const std::string& id, const Settings& settings) {
   Recorder::Options options{.sandbox = id,
+                            .ground = settings.ground(),
                             .is_automatic = settings.history && !settings.throwaway,
                             .only_compares = settings.history && settings.throwaway,
                             .disk_limit = settings.limits.disk.value_or(kMaxSize),
@@ -135,16 +136,17 @@ Task<isolation::MachineSpec> Sandbox::prepare_spec() {
   const store::Checkpoint& head = recorder_.head();
   const std::string ancestor = head.tree == record_.files.base ? head.parent : "";
   std::vector<std::string> layers = co_await context_.vault.layers_to_mount(record_.files.base, ancestor);
-  co_return isolation::MachineSpec{.name = record_.files.directory,
-                                   .directory = join_path(context_.directory, record_.files.directory),
-                                   .layers = std::move(layers),
-                                   .hostname = record_.name,
-                                   .machine_id = settings_.machine_id,
-                                   .image = [&image = context_.host_image] { return image.current(); },
-                                   .mounts = settings_.mounts,
-                                   .supplies = network_.supplies(),
-                                   .limits = limits(),
-                                   .disposable = settings_.throwaway};
+  co_return isolation::MachineSpec{
+      .name = record_.files.directory,
+      .directory = join_path(context_.directory, record_.files.directory),
+      .layers = std::move(layers),
+      .hostname = record_.name,
+      .machine_id = settings_.machine_id,
+      .image = [&vault = context_.vault, ground = ground()] { return vault.image_of(ground); },
+      .mounts = settings_.mounts,
+      .supplies = network_.supplies(),
+      .limits = limits(),
+      .disposable = settings_.throwaway};
 }
 
 Task<Recorder::Access> Sandbox::reach_files() {
@@ -178,7 +180,8 @@ Task<> Sandbox::start_machine() {
   if (is_fresh_ && record_.files.base && context_.tier.capabilities().splits_links) {
     const auto join = [&] {
       snapshot::join_links(context_.vault.objects(), record_.files.base,
-                           machine->files(*context_.host_image.current()));
+                           machine->files(*context_.vault.image_of(ground())),
+                           /*spares_programs=*/settings_.image.has_value());
     };
     failure = co_await attempt(context_.vault.workers().run(join));
   }
@@ -272,6 +275,7 @@ std::vector<std::string> Sandbox::environment(const Command& command) const {
 }
 
 Task<Sandbox::StartedJob> Sandbox::start_job(Command command) {
+  command = with_defaults(settings_, std::move(command));
   check_command(command);
   const auto link = co_await wake_to_write();
   StartedJob started{.job = journal_.start(*link, environment(command), command)};

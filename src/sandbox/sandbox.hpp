@@ -24,6 +24,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   const store::SandboxRecord& record() const { return record_; }
   const Settings& settings() const { return settings_; }
+  image::Ground ground() const { return settings_.ground(); }
   // Those that were asked for, and the defaults.
   isolation::Limits limits() const { return settings_.limits.over(context_.default_limits); }
   bool is_running() const { return live_ && live_->link->is_open(); }
@@ -33,7 +34,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Recorder& recorder() { return recorder_; }
   const Recorder& recorder() const { return recorder_; }
   // Its checkpoints. From `inside`, a fork does not see those that it inherits.
-  Timeline timeline(bool inside = false) const { return {context_.vault, record_, inside}; }
+  Timeline timeline(bool inside = false) const { return {context_.vault, record_, ground(), inside}; }
 
   // Starts it for the first time, with the files of `head`, which need not be in the catalog yet.
   Task<> create(store::Checkpoint head);
@@ -63,6 +64,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<Moment> save();
   // The files as they are. It makes a checkpoint only if that is automatic.
   Task<store::Pin> present();
+
+  // The directories in /run, by their paths. No checkpoint has them, but an image may.
+  Task<std::map<std::string, store::Entry>> directories_in_run();
 
   struct Return {
     std::optional<std::string> reference;  // nothing to undo the last change

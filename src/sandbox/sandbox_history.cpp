@@ -4,7 +4,9 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
+#include "isolation/run_directories.hpp"
 #include "sandbox/sandbox.hpp"
+#include "snapshot/attributes.hpp"
 #include "snapshot/placer.hpp"
 
 namespace cubby::sandbox {
@@ -52,6 +54,20 @@ Task<store::Pin> Sandbox::present() {
   Task<> looking = recorder_.is_automatic() ? recorder_.save_present() : recorder_.look();
   co_await std::move(looking);
   co_return recorder_.tree();
+}
+
+Task<std::map<std::string, store::Entry>> Sandbox::directories_in_run() {
+  const Recorder::Access access = co_await reach_files();
+  const auto list = [&] {
+    const tree::MountedRoot files = access.open_files(*context_.vault.image_of(ground()));
+    std::map<std::string, store::Entry> found;
+    isolation::each_run_directory(files.root(), [&](const WalkEntry& entry) {
+      found["/run/" + entry.path] =
+          snapshot::describe(entry.parent, entry.name, entry.status, context_.vault.ids());
+    });
+    return found;
+  };
+  co_return co_await context_.vault.workers().run(list);
 }
 
 Task<> Sandbox::save_before_leaving(bool discards) {
@@ -173,7 +189,7 @@ Task<std::vector<std::string>> Sandbox::write_paths(store::Pin wanted, std::vect
       }
       real_paths.insert(then.path());
     }
-    const tree::MountedRoot files = access.open_files(*context_.vault.scenery()->image);
+    const tree::MountedRoot files = access.open_files(*context_.vault.image_of(ground()));
     snapshot::Placer placer(files, backdrop.ids, recorder_.excluded());
     for (const std::string& path : real_paths) {
       const auto contains = [&](const std::string& other) { return other != path && is_within(path, other); };
@@ -183,7 +199,7 @@ Task<std::vector<std::string>> Sandbox::write_paths(store::Pin wanted, std::vect
   };
   if (live_) watch_disk();
   is_fresh_ = false;
-  co_await context_.vault.read(write);
+  co_await context_.vault.read(ground(), write);
   co_await recorder_.look();
   co_return std::vector(real_paths.begin(), real_paths.end());
 }

@@ -86,6 +86,7 @@ const Service& Sandbox::service(const std::string& name) const {
 }
 
 Task<> Sandbox::add_service(Service service) {
+  service.command = with_defaults(settings_, std::move(service.command));
   co_await wake();
   const auto edit = [&](Settings& settings) {
     settings.services.push_back(service);

@@ -20,8 +20,7 @@ constexpr std::size_t kMaxServices = 64;
 constexpr std::size_t kMaxString = 128_KiB - 1;
 // Half of what Linux allows with the default stack, since a command has the sandbox's variables and its own.
 constexpr std::size_t kMaxStrings = 1_MiB;
-constexpr const char* kDefaultPath =
-    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/cubby/bin";
+constexpr const char* kOwnPrograms = ":/run/cubby/bin";
 
 void check_text(std::string_view text, std::string_view what, std::size_t limit) {
   if (text.find('\0') != std::string_view::npos) {
@@ -118,7 +117,7 @@ void check_command(const Command& command) {
     total += argument.size() + 1 + sizeof(char*);
   }
   check_total(total, "the command's arguments and variables");
-  sandbox_path(command.directory);
+  if (!command.directory.empty()) sandbox_path(command.directory);
   check_text(command.user, "the user's name", 256);
   if (command.timeout && command.timeout->count() <= 0) {
     fail(Errc::invalid_argument, "the timeout must be 1ms or more");
@@ -127,7 +126,8 @@ void check_command(const Command& command) {
 
 void check_changeable(const Settings& settings) {
   settings.network.check();
-  std::size_t total = checked_size(settings.env);
+  std::size_t total =
+      checked_size(settings.env) + (settings.image ? checked_size(settings.image->config.env) : 0);
   for (const auto& [name, preset] : settings.network.presets) total += checked_size(preset.env);
   check_total(total, "the sandbox's variables");
   for (const std::string& secret : settings.network.secrets) {
@@ -180,14 +180,23 @@ std::string sandbox_path(const std::string& path) {
   return path.starts_with('/') ? path : join_path(kWorkspace, path);
 }
 
+Command with_defaults(const Settings& settings, Command command) {
+  if (command.directory.empty()) command.directory = settings.directory;
+  if (command.user.empty()) command.user = settings.user();
+  return command;
+}
+
 std::vector<std::string> environment_of(const Settings& settings, const Command& command,
                                         const Environment& of_network) {
   Environment env = command.env;
   env.insert(settings.env.begin(), settings.env.end());
   env.insert(of_network.begin(), of_network.end());
+  const bool has_own_path = env.contains("PATH");
+  if (settings.image) env.insert(settings.image->config.env.begin(), settings.image->config.env.end());
   env.emplace("LANG", "C.UTF-8");
   if (command.terminal) env.emplace("TERM", "xterm-256color");
   std::string& path = env.emplace("PATH", kDefaultPath).first->second;
+  if (!has_own_path) path += kOwnPrograms;
   if (!settings.path.empty() && !command.env.contains("PATH")) path.insert(0, join(settings.path, ":") + ":");
 
   std::vector<std::string> entries;

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "base/units.hpp"
+#include "image/documents.hpp"
+#include "image/image.hpp"
 #include "isolation/limits.hpp"
 #include "sandbox/network_settings.hpp"
 #include "wire/guest_protocol.hpp"
@@ -14,6 +16,7 @@
 namespace cubby::sandbox {
 
 constexpr const char* kWorkspace = "/workspace";
+constexpr const char* kDefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 using Environment = std::map<std::string, std::string>;
 
@@ -27,8 +30,8 @@ struct Project {
 struct Command {
   std::vector<std::string> argv;
   Environment env;
-  std::string directory = kWorkspace;
-  std::string user = "root";
+  std::string directory;  // these two are the sandbox's if they are empty
+  std::string user;
   std::optional<wire::WindowSize> terminal;
   bool has_input = false;
   // Its input comes from one connection, and so ends if the daemon does.
@@ -45,7 +48,16 @@ struct Service {
   std::uint16_t port = 0;  // if any: it is ready when this answers
 };
 
+// The OCI image that a sandbox started from. Its files are in the sandbox's own trees.
+struct ImageUse {
+  std::string name;
+  image::Config config;
+  std::string user;
+};
+
 struct Settings {
+  std::optional<ImageUse> image;       // or else the host image
+  std::string directory = kWorkspace;  // where commands start
   Environment env;
   std::vector<std::string> path;  // goes in front of PATH
   std::vector<isolation::Mount> mounts;
@@ -60,6 +72,9 @@ struct Settings {
   NetworkSettings network;
   std::vector<Service> services;
   bool is_serving = false;  // it has services, and nobody has stopped it
+
+  image::Ground ground() const { return image ? image::Ground::bare : image::Ground::host; }
+  std::string user() const { return image && !image->user.empty() ? image->user : "root"; }
 };
 
 void check_name(const std::string& name);
@@ -72,7 +87,8 @@ Settings checked(Settings settings);
 // A path in the sandbox, made absolute: a relative one starts at /workspace.
 std::string sandbox_path(const std::string& path);
 
-// The fixed variables, then the network's, then the sandbox's, then the command's.
+Command with_defaults(const Settings& settings, Command command);
+// The fixed variables, then the image's, then the network's, then the sandbox's, then the command's.
 std::vector<std::string> environment_of(const Settings& settings, const Command& command,
                                         const Environment& of_network = {});
 

@@ -88,6 +88,10 @@ std::string to_stored(const Settings& settings) {
               {"mounts", json::array()},
               {"throwaway", settings.throwaway},
               {"machine_id", settings.machine_id}};
+  if (const auto& image = settings.image) {
+    stored["image"] = {{"name", image->name}, {"config", image->config.json}, {"user", image->user}};
+  }
+  if (settings.directory != kWorkspace) stored["directory"] = settings.directory;
   if (!settings.history) stored["history"] = false;
   if (const auto& project = settings.project) {
     stored["project"] = {{"directory", store_bytes(project->directory)},
@@ -119,6 +123,13 @@ Settings from_stored(const std::string& text) {
                     .throwaway = stored.at("throwaway"),
                     .machine_id = stored.at("machine_id"),
                     .history = stored.value("history", true)};
+  if (stored.contains("image")) {
+    const json& image = stored["image"];
+    settings.image = {.name = image.at("name"),
+                      .config = image::Config::parse(image.at("config").get<std::string>()),
+                      .user = image.at("user")};
+  }
+  settings.directory = stored.value("directory", kWorkspace);
   if (stored.contains("project")) {
     const json& project = stored["project"];
     settings.project = {.directory = load_bytes(project.at("directory")),

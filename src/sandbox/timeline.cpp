@@ -126,7 +126,7 @@ Task<Timeline::Undoing> Timeline::last_change(Checkpoint head, std::vector<std::
       fail(error.code(), "{} in {}", error.what(), printable(join(paths, ", ")));
     }
     if (paths.empty()) co_return undoing;
-    const bool is_found = co_await vault_.read(touches_paths);
+    const bool is_found = co_await vault_.read(ground_, touches_paths);
     if (!is_found) continue;
     const std::vector<std::string> command = store::unpack_command(undoing.change.command);
     if (undoing.change.kind != Kind::restore || command.size() < 2 || command[0] != "undo") co_return undoing;
@@ -140,7 +140,7 @@ Task<CommonGround> Timeline::shared_with(std::string folder, Checkpoint head) co
   std::vector<std::vector<std::string>> restores;  // the newest first
   const auto tree_at = [&](Checkpoints& checkpoints, const std::string& id) {
     for (auto at = checkpoints.find(id); at; at = checkpoints.find(at->parent)) {
-      if (at->kind == Kind::create) return vault_.objects().pin(at->tree);
+      if (at->kind == Kind::create) return vault_.objects().pin(at->shared ? at->shared : at->tree);
       if ((at->kind == Kind::apply || at->kind == Kind::sync) && at->folder == folder)
         return vault_.objects().pin(at->shared);
       if (at->kind == Kind::restore && id == head.id) restores.push_back(store::unpack_command(at->command));
@@ -158,6 +158,15 @@ Task<CommonGround> Timeline::shared_with(std::string folder, Checkpoint head) co
   };
   co_await vault_.query(search);
   co_return ground;
+}
+
+Task<store::Pin> Timeline::first_tree(Checkpoint head) const {
+  const auto search = [&](Checkpoints& checkpoints) {
+    std::optional<Checkpoint> at = head;
+    while (at && at->kind != Kind::create) at = checkpoints.find(at->parent);
+    return at ? vault_.objects().pin(at->tree) : store::Pin();
+  };
+  co_return co_await vault_.query(search);
 }
 
 Task<std::optional<snapshot::ChangeList>> Timeline::changes_of(std::string job) const {
@@ -181,7 +190,7 @@ Task<std::optional<snapshot::ChangeList>> Timeline::changes_of(std::string job) 
     });
     return list;
   };
-  co_return co_await vault_.read(compare);
+  co_return co_await vault_.read(ground_, compare);
 }
 
 std::vector<std::string> choose_to_thin(const std::vector<Checkpoint>& history,

@@ -24,8 +24,8 @@ struct CommonGround {
 class Timeline {
  public:
   // With `own_only`, it starts at the sandbox's origin, and not with what a fork inherits.
-  Timeline(Vault& vault, const store::SandboxRecord& sandbox, bool own_only)
-      : vault_(vault), id_(sandbox.id), name_(sandbox.name), own_only_(own_only) {}
+  Timeline(Vault& vault, const store::SandboxRecord& sandbox, image::Ground ground, bool own_only)
+      : vault_(vault), ground_(ground), id_(sandbox.id), name_(sandbox.name), own_only_(own_only) {}
 
   // Oldest first.
   Task<std::vector<store::Checkpoint>> list() const;
@@ -41,6 +41,8 @@ class Timeline {
   Task<Undoing> last_change(store::Checkpoint head, std::vector<std::string> paths) const;
 
   Task<CommonGround> shared_with(std::string folder, store::Checkpoint head) const;
+  // That of the `create` from which `head` descends.
+  Task<store::Pin> first_tree(store::Checkpoint head) const;
   // What a job that has ended changed. Nothing if that is no longer known.
   Task<std::optional<snapshot::ChangeList>> changes_of(std::string job) const;
 
@@ -53,6 +55,7 @@ class Timeline {
   Undoing last_change(store::Checkpoints& checkpoints, const std::string& from) const;
 
   Vault& vault_;
+  image::Ground ground_;
   std::string id_;
   std::string name_;
   bool own_only_;

@@ -59,7 +59,7 @@ void Tracker::rest() {
 }
 
 void Tracker::look(const Look& look) {
-  const auto scenery = vault_.scenery();
+  const auto scenery = vault_.scenery(subject_.ground);
   wake(*scenery->image);
   std::optional<tree::MountedRoot> opened;
   const auto files = [&]() -> const tree::MountedRoot& {

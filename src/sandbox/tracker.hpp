@@ -22,6 +22,7 @@ class Tracker {
   struct Subject {
     std::string directory;  // of what it has written
     store::Pin base;        // the tree that was mounted beneath that
+    image::Ground ground = image::Ground::host;
     std::set<std::string> excluded;
   };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "image/bare_image.hpp"
 
 namespace cubby::sandbox {
 
@@ -20,7 +21,8 @@ Vault::Vault(const std::string& home, const HistorySettings& settings, isolation
       catalog_thread_(catalog_thread),
       objects_(home + "/store"),
       layers_(home + "/layers", objects_, host_image.ids(), settings.layer_cache),
-      watcher_(settings.watches) {}
+      watcher_(settings.watches),
+      bare_directory_(home + "/images/bare") {}
 
 void Vault::open(bool has_survivors) {
   layers_.open(has_survivors);
@@ -50,13 +52,21 @@ Task<> Vault::shut_down() {
     log::info("the layers could not be synced, and will be made again");
 }
 
-std::shared_ptr<const Vault::Scenery> Vault::scenery() {
-  auto image = host_image_.current();
+std::shared_ptr<const image::Image> Vault::image_of(image::Ground ground) {
+  if (ground == image::Ground::host) return host_image_.current();
   const std::scoped_lock lock(mutex_);
-  if (!scenery_ || scenery_->image != image) {
-    scenery_ = std::make_shared<const Scenery>(Scenery{.image = image, .files = tier_.mount_image(*image)});
+  if (!bare_image_) bare_image_ = image::open_bare_image(bare_directory_, ids());
+  return bare_image_;
+}
+
+std::shared_ptr<const Vault::Scenery> Vault::scenery(image::Ground ground) {
+  auto image = image_of(ground);
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Scenery>& scenery = sceneries_[ground];
+  if (!scenery || scenery->image != image) {
+    scenery = std::make_shared<const Scenery>(Scenery{.image = image, .files = tier_.mount_image(*image)});
   }
-  return scenery_;
+  return scenery;
 }
 
 Task<store::Pin> Vault::nearest_layered(std::string ancestor) {
@@ -72,6 +82,11 @@ Task<store::Pin> Vault::nearest_layered(std::string ancestor) {
 Task<> Vault::make_layers(store::Hash tree, std::string ancestor) {
   if (layers_.has(tree)) co_return;
   const store::Pin near = co_await nearest_layered(std::move(ancestor));
+  co_await make_layers_on(tree, near);
+}
+
+Task<> Vault::make_layers_on(store::Hash tree, store::Pin near) {
+  if (layers_.has(tree)) co_return;
   co_await workers_.run([&] { layers_.build(tree, near.hash(), /*time_to_merge=*/false); });
   tidy_layers_later();
 }

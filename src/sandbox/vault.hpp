@@ -1,4 +1,4 @@
-// What all histories share: the store, the layers that are made from it, and the image beneath them.
+// What all histories share: the store, the layers that are made from it, and the images beneath them.
 #pragma once
 
 #include <deque>
@@ -43,18 +43,19 @@ class Vault {
   tree::Watcher& watcher() { return watcher_; }
   Workers& workers() { return workers_; }
 
-  // These two block. Any thread may call them.
-  std::shared_ptr<const Scenery> scenery();
+  // These three block. Any thread may call them.
+  std::shared_ptr<const image::Image> image_of(image::Ground ground);
+  std::shared_ptr<const Scenery> scenery(image::Ground ground);
   template <typename Work>
-  auto with_backdrop(const store::ObjectSource& source, Work work) {
-    const auto held = scenery();
+  auto with_backdrop(image::Ground ground, const store::ObjectSource& source, Work work) {
+    const auto held = scenery(ground);
     return work(snapshot::Backdrop{.objects = source, .image = held->files, .ids = ids()});
   }
 
   // Runs `work` on a worker, with a backdrop.
   template <typename Work>
-  auto read(Work work) {
-    return workers_.run([this, work] { return with_backdrop(objects_, work); });
+  auto read(image::Ground ground, Work work) {
+    return workers_.run([this, ground, work] { return with_backdrop(ground, objects_, work); });
   }
   // Runs `work` on the catalog's thread, with its checkpoints.
   template <typename Work>
@@ -65,6 +66,8 @@ class Vault {
   // Makes `tree` ready to mount, on the layers of `ancestor` or of the nearest checkpoint before it that has
   // any. The caller holds a lease and a pin.
   Task<> make_layers(store::Hash tree, std::string ancestor);
+  // The same, on the layers of `near` if it has any.
+  Task<> make_layers_on(store::Hash tree, store::Pin near);
   // As make_layers, for a tree that is about to be mounted. Each of its layers is verified, now or soon.
   Task<std::vector<std::string>> layers_to_mount(store::Hash tree, std::string ancestor);
   // Blocks. Returns the path of a file that was damaged, and tells on_damage.
@@ -93,7 +96,9 @@ class Vault {
   std::optional<Stream> events_;
 
   std::mutex mutex_;
-  std::shared_ptr<const Scenery> scenery_;
+  std::string bare_directory_;
+  std::shared_ptr<const image::Image> bare_image_;
+  std::map<image::Ground, std::shared_ptr<const Scenery>> sceneries_;
 
   Workers workers_{8};
   Workers background_{1, Workers::Urgency::background};

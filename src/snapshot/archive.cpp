@@ -5,8 +5,12 @@ namespace cubby::snapshot {
 void Archiver::add(const Folder& folder, const File& file, const std::string& path) {
   const store::Entry& entry = file.entry;
   if (S_ISSOCK(entry.mode)) return;
-  tree::TarEntry described{
-      .path = path, .mode = entry.mode, .modified = entry.modified(), .size = entry.size};
+  tree::TarEntry described{.path = path,
+                           .mode = entry.mode,
+                           .uid = entry.uid,
+                           .gid = entry.gid,
+                           .modified = entry.modified(),
+                           .size = entry.size};
   if (entry.is_symlink()) described.symlink = entry.text;
   for (const auto& [name, value] : entry.attributes) described.attributes.emplace_back(name, value);
   if (entry.is_file() && entry.link != 0) {

@@ -8,7 +8,8 @@ namespace cubby::snapshot {
 // Writes a checkpoint's files as tar, as the guest writes live ones.
 class Archiver {
  public:
-  explicit Archiver(Sink sink) : tar_(std::move(sink)) {}
+  explicit Archiver(Sink sink, tree::Fidelity fidelity = tree::Fidelity::copy)
+      : tar_(std::move(sink), fidelity) {}
 
   // A directory's contents are not added.
   void add(const Folder& folder, const File& file, const std::string& path);

@@ -14,7 +14,7 @@
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/text.hpp"
-#include "tree/tar_writer.hpp"
+#include "tree/tar_entry.hpp"
 
 namespace cubby::snapshot {
 namespace {
@@ -35,10 +35,6 @@ id_t to_host(id_t id, image::IdRange ids) {
 
 bool is_acl(std::string_view name) {
   return name == "system.posix_acl_access" || name == "system.posix_acl_default";
-}
-
-bool is_kept(std::string_view name) {
-  return tree::is_portable_attribute(name) || is_acl(name) || name == kCapabilities;
 }
 
 std::string with_acl_ids(std::string acl, const std::function<id_t(id_t)>& map) {
@@ -69,7 +65,7 @@ std::vector<std::string> kept_names(const std::string& path, bool follow) {
   std::string text(XATTR_LIST_MAX, '\0');
   text.resize(static_cast<std::size_t>(std::max<ssize_t>(list(path.c_str(), text.data(), text.size()), 0)));
   for (const std::string_view name : split(text, '\0')) {
-    if (is_kept(name)) names.emplace_back(name);
+    if (tree::is_kept_attribute(name)) names.emplace_back(name);
   }
   std::ranges::sort(names);
   return names;
@@ -114,7 +110,7 @@ void set_attributes(int file, const Entry& entry, image::IdRange ids) {
   // A change of owner clears the setuid bit and the capabilities.
   check(::fchown(file, to_host(entry.uid, ids), to_host(entry.gid, ids)), "set the owner of {}", entry.name);
   for (const auto& [name, stored] : entry.attributes) {
-    if (!is_kept(name) || name.find('\0') != std::string::npos) continue;
+    if (!tree::is_kept_attribute(name) || name.find('\0') != std::string::npos) continue;
     std::string value = stored;
     if (is_acl(name)) value = with_acl_ids(value, [&](id_t id) { return to_host(id, ids); });
     if (name == kCapabilities) value = with_capability_root(value, ids.first);

@@ -26,19 +26,27 @@ void each_link(const store::ObjectSource& objects, const Entry& entry, const std
   }
 }
 
-void join_links(const store::ObjectSource& objects, const store::Hash& tree, const tree::MountedRoot& files) {
+void join_links(const store::ObjectSource& objects, const store::Hash& tree, const tree::MountedRoot& files,
+                bool spares_programs) {
   constexpr std::size_t kMaxNames = 1000;
   constexpr std::uint64_t kMaxBytes = 64_MiB;
   std::map<std::uint64_t, std::vector<std::string>> groups;
   std::size_t names = 0;
   std::uint64_t bytes = 0;
-  each_link(objects, store::root_of(objects, tree), "", [&](const std::string& path, const Entry& entry) {
+  const auto gather = [&](const std::string& path, const Entry& entry) {
     const bool is_first = !groups.contains(entry.link);
     if (is_first && (names >= kMaxNames || bytes + entry.size > kMaxBytes)) return;
     groups[entry.link].push_back(path);
     bytes += is_first ? entry.size : 0;
     ++names;
-  });
+  };
+  const Entry root = store::root_of(objects, tree);
+  const store::Directory top(objects, root.link != 0 ? &root : nullptr);
+  for (const Entry* entry : top.entries()) {
+    const std::string& name = entry->name;
+    if (spares_programs && (name == "usr" || name == "bin" || name == "sbin" || name == "lib")) continue;
+    each_link(objects, *entry, "/" + name, gather);
+  }
 
   for (const auto& [link, paths] : groups) {
     const Fd first = files.open(dir_name(paths[0]));

@@ -68,6 +68,7 @@ class Merger {
     const Entry* base;
     const Entry* ours;
     const Entry* theirs;
+    const Entry* first;
   };
 
   Merger(store::ObjectWriter& writer, const MergeRequest& request) : writer_(writer), request_(request) {
@@ -84,6 +85,7 @@ class Merger {
     const Directory base(writer_, sides.base);
     const Directory ours(writer_, sides.ours);
     const Directory theirs(writer_, sides.theirs);
+    const Directory first(writer_, sides.first);
     const Directory& host = request_.into_host ? ours : theirs;
     read_rules(host, path, host_rules_);
     read_rules(request_.into_host ? theirs : ours, path, sandbox_rules_);
@@ -92,12 +94,16 @@ class Merger {
     store::Edits held_back;
     Directory::compare(base, theirs, [&](const Entry* before, const Entry* after) {
       const std::string& name = (after != nullptr ? after : before)->name;
-      const Sides inner{.base = present(before), .ours = present(ours.find(name)), .theirs = present(after)};
+      const Sides inner{.base = present(before),
+                        .ours = present(ours.find(name)),
+                        .theirs = present(after),
+                        .first = first.find(name)};
       if (is_same(inner.base, inner.theirs)) return;
       const std::string inner_path = join_path(path, name);
       const bool ignores =
           ignores_path(inner_path, is_directory(after != nullptr ? after : before), is_ignored);
-      if (to_lower(name) == ".git" || (request_.into_host && to_lower(name) == ".cubbyignore") ||
+      const bool is_images = inner.base == nullptr && is_same(inner.first, inner.theirs);
+      if (is_images || to_lower(name) == ".git" || (request_.into_host && to_lower(name) == ".cubbyignore") ||
           request_.mounts.contains(join_path(request_.directory, inner_path)) ||
           (ignores && host.find(name) == nullptr)) {
         held_back[name] = before != nullptr ? std::optional(*before) : std::nullopt;
@@ -164,7 +170,7 @@ class Merger {
 
   void merge_name(const std::string& path, const Sides& sides, bool is_ignored, const Entry& parent,
                   store::Edits& edits, Entry& shared) {
-    const auto& [base, ours, theirs] = sides;
+    const auto& [base, ours, theirs, first] = sides;
     const std::string name = base_name(path);
     const Entry& owner = ours != nullptr ? *ours : parent;
     if (theirs != nullptr && theirs->is_directory()) {
@@ -194,7 +200,7 @@ class Merger {
     for (const Entry* side : {sides.base, sides.ours, sides.theirs}) {
       if (side == nullptr || !side->is_file()) return std::nullopt;
     }
-    const auto& [base, ours, theirs] = sides;
+    const auto& [base, ours, theirs, first] = sides;
     Entry merged = arrival(has_same_contents(*base, *ours) ? *theirs : *ours, *ours);
     const mode_t flipped = (base->mode ^ theirs->mode) & kPermissions;
     merged.mode = (ours->mode & ~flipped) | (theirs->mode & flipped);
@@ -261,6 +267,7 @@ Merged merge(const Backdrop& backdrop, store::ObjectWriter& writer, const MergeR
   const Folder base(backdrop, base_of(writer, request));
   const Folder host(backdrop, request.host);
   const Folder sandbox(backdrop, request.sandbox);
+  const Folder first(backdrop, request.first);
   const std::string name = base_name(request.directory);
   const std::optional<File> top = sandbox.find(name);
   if (request.mounts.contains(request.directory)) {
@@ -275,7 +282,10 @@ Merged merge(const Backdrop& backdrop, store::ObjectWriter& writer, const MergeR
   const Entry* own = ours.own().find(name);
   Entry merged = own != nullptr ? *own : top->entry;
   if (request.checks_kinship) check_kinship(base.enter(name), host.enter(name));
-  const Merger::Sides sides{.base = base.own().find(name), .ours = own, .theirs = theirs.own().find(name)};
+  const Merger::Sides sides{.base = base.own().find(name),
+                            .ours = own,
+                            .theirs = theirs.own().find(name),
+                            .first = first.own().find(name)};
   Entry shared = sides.theirs != nullptr ? *sides.theirs : top->entry;
   Merger merger(writer, request);
   Merged result{.tree = request.into_host ? request.host : request.sandbox};

@@ -19,6 +19,8 @@ struct MergeRequest {
   std::vector<std::pair<std::string, store::Hash>> other_bases;
   store::Hash host;
   store::Hash sandbox;
+  // What the sandbox started with. Its image's files go to the host only once they have changed.
+  store::Hash first;
   bool into_host = false;
   // Refuses a host that has none of the names of the base.
   bool checks_kinship = false;

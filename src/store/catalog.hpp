@@ -10,6 +10,7 @@
 
 #include "store/access.hpp"
 #include "store/checkpoints.hpp"
+#include "store/images.hpp"
 
 namespace cubby::store {
 
@@ -19,6 +20,7 @@ class Catalog {
 
   Checkpoints& checkpoints() { return checkpoints_; }
   Access& access() { return access_; }
+  Images& images() { return images_; }
   // What SQLite finds wrong with its own pages.
   std::vector<std::string> check_integrity();
 
@@ -52,6 +54,7 @@ class Catalog {
   Database database_;
   Checkpoints checkpoints_{database_};
   Access access_{database_};
+  Images images_{database_};
 };
 
 }  // namespace cubby::store

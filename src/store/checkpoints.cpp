@@ -181,7 +181,8 @@ std::vector<Hash> Checkpoints::roots() {
   std::vector<Hash> trees;
   database_.run(
       R"(SELECT tree FROM checkpoints UNION SELECT shared FROM checkpoints UNION SELECT tree FROM copies
-                   UNION SELECT base FROM sandboxes UNION SELECT seen FROM sandboxes)",
+                   UNION SELECT base FROM sandboxes UNION SELECT seen FROM sandboxes
+                   UNION SELECT tree FROM images UNION SELECT tree FROM steps)",
       {}, [&](const Row& row) { trees.push_back(Hash::from_hex(row.text(0))); });
   return trees;
 }

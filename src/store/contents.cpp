@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include "base/fs.hpp"
 #include "store/list.hpp"
@@ -26,6 +27,8 @@ constexpr auto kGear = [] {
   }
   return gear;
 }();
+
+}  // namespace
 
 class ExtentLists {
  public:
@@ -78,6 +81,8 @@ class ExtentLists {
   std::vector<Extent> extents_;
   std::vector<Extent> lists_;
 };
+
+namespace {
 
 void keep_inline(std::string data, Entry& entry) {
   entry.text = std::move(data);
@@ -159,6 +164,34 @@ void store_contents(ObjectWriter& writer, std::string_view data, Entry& entry) {
   lists.finish(entry);
 }
 
+ContentsWriter::ContentsWriter(ObjectWriter& writer, std::uint64_t least_size)
+    : lists_(std::make_unique<ExtentLists>(writer)), least_size_(least_size) {}
+
+ContentsWriter::~ContentsWriter() = default;
+
+void ContentsWriter::skip_to(std::uint64_t offset) {
+  if (offset <= kMaxInline) return pending_.resize(offset);
+  lists_->add_data(pending_, /*is_last=*/true);
+  lists_->add_hole(offset - end());
+  pending_.clear();
+  start_ = offset;
+}
+
+void ContentsWriter::add(std::uint64_t offset, std::string_view data) {
+  if (offset > end()) skip_to(offset);
+  if (pending_.append(data).size() < 4 * kMaxChunk) return;
+  const std::size_t taken = lists_->add_data(pending_, /*is_last=*/false);
+  pending_.erase(0, taken);
+  start_ += taken;
+}
+
+void ContentsWriter::finish(Entry& entry) {
+  entry.size = std::max(least_size_, end());
+  skip_to(entry.size);
+  if (entry.size <= kMaxInline) return keep_inline(std::move(pending_), entry);
+  lists_->finish(entry);
+}
+
 std::vector<Extent> read_extents(const ObjectSource& objects, const Extent& whole, unsigned depth) {
   std::vector<Extent> extents = read_list<Extent>(objects, whole.object);
   std::uint64_t left = whole.size;
@@ -187,6 +220,25 @@ void read_contents(const ObjectSource& objects, const Entry& entry, const DataVi
     if (data.size() != extent.size) fail(Errc::damaged, "chunk {} has the wrong size", extent.object.hex());
     visit(offset, data);
   });
+}
+
+Source contents_source(const ObjectSource& objects, const Entry& entry) {
+  std::deque<Extent> extents;
+  each_extent(objects, entry,
+              [&](const Extent& extent, std::uint64_t /*offset*/) { extents.push_back(extent); });
+  return [&objects, extents = std::move(extents), part = entry.text,
+          taken = std::size_t{0}](std::span<char> buffer) mutable {
+    if (taken == part.size() && !extents.empty()) {
+      Extent& next = extents.front();
+      part = next.object ? objects.get(next.object) : std::string(std::min(next.size, kMaxChunk), '\0');
+      taken = 0;
+      next.size -= std::min(next.size, part.size());
+      if (next.object || next.size == 0) extents.pop_front();
+    }
+    const std::size_t count = part.copy(buffer.data(), buffer.size(), taken);
+    taken += count;
+    return count;
+  };
 }
 
 bool has_contents(const ObjectSource& objects, const Entry& entry, int file,

@@ -26,6 +26,26 @@ void store_contents(ObjectWriter& writer, int file, Entry& entry,
                     const std::function<void()>& between_chunks);
 void store_contents(ObjectWriter& writer, std::string_view data, Entry& entry);
 
+class ExtentLists;
+
+// The same, for contents that come in order, part by part. What is skipped is a hole.
+class ContentsWriter {
+ public:
+  explicit ContentsWriter(ObjectWriter& writer, std::uint64_t least_size = 0);
+  ~ContentsWriter();
+  void add(std::uint64_t offset, std::string_view data);
+  std::uint64_t end() const { return start_ + pending_.size(); }
+  void finish(Entry& entry);
+
+ private:
+  void skip_to(std::uint64_t offset);
+
+  std::unique_ptr<ExtentLists> lists_;
+  std::uint64_t least_size_;
+  std::uint64_t start_ = 0;  // of what is pending
+  std::string pending_;
+};
+
 // The parts of `whole`, which has `depth` levels of lists beneath it, at least one. They add up to its size.
 std::vector<Extent> read_extents(const ObjectSource& objects, const Extent& whole, unsigned depth);
 // The chunks and holes of a file that is not kept in its entry, in order.
@@ -35,6 +55,8 @@ void each_extent(const ObjectSource& objects, const Entry& entry,
 // All but the holes, in order.
 using DataVisitor = std::function<void(std::uint64_t offset, std::string_view data)>;
 void read_contents(const ObjectSource& objects, const Entry& entry, const DataVisitor& visit);
+// With zeros for holes.
+Source contents_source(const ObjectSource& objects, const Entry& entry);
 
 // Whether `file` has these contents. It reads no chunk from the store.
 bool has_contents(const ObjectSource& objects, const Entry& entry, int file,

@@ -10,15 +10,39 @@
 
 namespace cubby::store {
 
+namespace {
+
+// Looking it up costs more than hashing a small file.
+const EVP_MD* algorithm() {
+  static const EVP_MD* const found = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  return found;
+}
+
+void expect(int result) {
+  if (result != 1) fail(Errc::internal, "OpenSSL cannot compute SHA-256");
+}
+
+}  // namespace
+
 Hash Hash::of(std::string_view data) {
-  // Looking the algorithm up costs more than hashing a small file.
-  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
   Hash hash;
-  if (EVP_Digest(data.data(), data.size(), reinterpret_cast<unsigned char*>(hash.bytes_.data()), nullptr,
-                 algorithm, nullptr) != 1) {
-    fail(Errc::internal, "OpenSSL cannot compute SHA-256");
-  }
+  expect(EVP_Digest(data.data(), data.size(), reinterpret_cast<unsigned char*>(hash.bytes_.data()), nullptr,
+                    algorithm(), nullptr));
   return hash;
+}
+
+Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  expect(context_ ? EVP_DigestInit_ex(context_.get(), algorithm(), nullptr) : 0);
+}
+
+void Hasher::add(std::string_view data) {
+  expect(EVP_DigestUpdate(context_.get(), data.data(), data.size()));
+}
+
+Hash Hasher::finish() {
+  std::string bytes(Hash::kSize, '\0');
+  expect(EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(bytes.data()), nullptr));
+  return Hash::from_bytes(bytes);
 }
 
 Hash Hash::from_bytes(std::string_view bytes) {

@@ -3,8 +3,11 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
+
+struct evp_md_ctx_st;
 
 namespace cubby::store {
 
@@ -30,6 +33,17 @@ class Hash {
 
  private:
   std::array<char, kSize> bytes_{};
+};
+
+// The hash of data that comes in parts.
+class Hasher {
+ public:
+  Hasher();
+  void add(std::string_view data);
+  Hash finish();
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
 // For wire::encode and wire::decode.

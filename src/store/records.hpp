@@ -70,7 +70,8 @@ struct Checkpoint {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::uint64_t stored = 0;
-  // For apply and sync: a folder of the host, and the tree that it now has in common with the sandbox.
+  // For apply and sync: a folder of the host, and the tree that it now has in common with the sandbox. A
+  // creation has that tree if it has more than the folder.
   std::string folder;
   Hash shared;
   bool had_company = false;  // other processes were running
@@ -121,6 +122,27 @@ struct JobRecord {
   std::uint64_t output_bytes = 0;
   std::uint64_t log_bytes = 0;
   std::vector<Denial> denials;
+};
+
+struct ImageRecord {
+  std::string id;
+  std::string owner;
+  std::string name;
+  std::string digest;  // of what its registry has under that name, if it was pulled
+  Hash tree;
+  std::string config;  // JSON: the member of that name in an OCI image's document
+  std::string user;    // whom its commands run as
+  std::uint64_t size = 0;
+  WallTime created;
+  std::vector<std::string> steps;  // the keys of those that led to it, in order
+};
+
+// The tree that a layer, an instruction or an install led to. Its key is a hash of all that went into it.
+struct StepRecord {
+  std::string owner;
+  std::string key;
+  Hash tree;
+  std::string basis;  // for an install: its image's tree, or the host image's fingerprint
 };
 
 struct SecretRecord {

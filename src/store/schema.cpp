@@ -122,6 +122,35 @@ std::span<const std::string_view> migrations() {
     ALTER TABLE jobs ADD service TEXT NOT NULL DEFAULT '';
     ALTER TABLE jobs ADD denials BLOB NOT NULL DEFAULT x'';
     CREATE INDEX jobs_of_services ON jobs (sandbox, service, number) WHERE service != '';
+  )",
+                                                                  R"(
+    CREATE TABLE images (
+      id      TEXT PRIMARY KEY,
+      owner   TEXT NOT NULL,
+      name    TEXT NOT NULL,
+      digest  TEXT NOT NULL,
+      tree    TEXT NOT NULL,
+      config  TEXT NOT NULL,
+      user    TEXT NOT NULL,
+      size    INTEGER NOT NULL,
+      created INTEGER NOT NULL,
+      UNIQUE (owner, name)
+    ) STRICT;
+
+    CREATE TABLE steps (
+      owner TEXT NOT NULL,
+      key   TEXT NOT NULL,
+      tree  TEXT NOT NULL,
+      basis TEXT NOT NULL,
+      used  INTEGER NOT NULL,
+      PRIMARY KEY (owner, key)
+    ) STRICT;
+
+    CREATE TABLE image_steps (
+      image TEXT NOT NULL REFERENCES images ON DELETE CASCADE,
+      key   TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX steps_by_image ON image_steps (image);
   )"});
   return kSteps;
 }

@@ -1,4 +1,4 @@
-cubby_folder(SOURCES change_finder.cpp extract.cpp ignore.cpp mounted_root.cpp tar_writer.cpp watcher.cpp
+cubby_folder(SOURCES archive_input.cpp change_finder.cpp docker_ignore.cpp extract.cpp ignore.cpp mounted_root.cpp
+                     tar_entry.cpp tar_reader.cpp tar_writer.cpp watcher.cpp
              USES base
-             # Only parts of libarchive that are dropped use zlib, but the linker asks for it where libgit2 loads it.
-             PRIVATE ${LIBARCHIVE_STATIC} z)
+             PRIVATE static_archive)

@@ -7,12 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <memory>
 #include <ranges>
 #include <vector>
-
-#include <archive.h>
-#include <archive_entry.h>
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
@@ -20,50 +16,34 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "tree/tar_writer.hpp"
+#include "tree/tar_reader.hpp"
 
 namespace cubby::tree {
 namespace {
 
 using Times = std::array<timespec, 2>;
 
-Times times_of(archive_entry* entry) {
-  return {timespec{.tv_nsec = UTIME_OMIT},
-          timespec{.tv_sec = archive_entry_mtime(entry), .tv_nsec = archive_entry_mtime_nsec(entry)}};
-}
-
-// Bytes of data in the entry, not counting holes.
-std::uint64_t stored_size(archive_entry* entry) {
-  if (archive_entry_sparse_reset(entry) == 0) return static_cast<std::uint64_t>(archive_entry_size(entry));
-  std::uint64_t total = 0;
-  la_int64_t offset = 0;
-  la_int64_t length = 0;
-  while (archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK) {
-    total += static_cast<std::uint64_t>(length);
-  }
-  return total;
+Times times_of(const TarEntry& entry) {
+  return {timespec{.tv_nsec = UTIME_OMIT}, entry.modified};
 }
 
 class Extraction {
  public:
   Extraction(const Source& source, int destination, const ExtractOptions& options)
-      : source_(source), destination_(destination), options_(options) {}
+      : tar_(source), destination_(destination), options_(options) {}
 
   void run() {
-    expect(archive_read_support_format_tar(tar_.get()));
-    expect(archive_read_open(tar_.get(), this, nullptr, refill, nullptr));
-    archive_entry* entry = nullptr;
     std::uint64_t bytes = 0;
-    for (std::uint64_t count = 0; expect(archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;) {
+    for (std::uint64_t count = 0; const auto entry = tar_.next();) {
       if (++count > options_.max_entries) {
         fail(Errc::too_large, "the archive has more than {} entries", options_.max_entries);
       }
       // As disk_usage counts it.
-      bytes += std::clamp<std::uint64_t>(stored_size(entry), 512, kMaxSize);
+      bytes += std::clamp<std::uint64_t>(entry->stored_size(), 512, kMaxSize);
       if (bytes > options_.max_bytes) {
         fail(Errc::no_space, "the files go over the disk limit of {}", format_size(options_.max_bytes));
       }
-      create(entry, confine(archive_entry_pathname(entry)));
+      create(*entry, confine(entry->path));
     }
     // Last, and deepest first: a directory's mode may forbid writing to it, and its contents change its time.
     for (const auto& [path, wanted] : directories_ | std::views::reverse) {
@@ -76,8 +56,7 @@ class Extraction {
 
  private:
   // A name from the archive as a plain relative path; empty for the destination itself.
-  std::string confine(const char* name) const {
-    if (name == nullptr) fail(Errc::invalid_argument, "the archive has an entry with no name");
+  std::string confine(const std::string& name) const {
     std::vector<std::string> parts;
     for (const std::string_view part : split(name, '/')) {
       if (part == "..") {
@@ -134,13 +113,12 @@ class Extraction {
     return parent_.get();
   }
 
-  void create(archive_entry* entry, const std::string& path) {
+  void create(const TarEntry& entry, const std::string& path) {
     if (path.empty()) return;
-    const mode_t mode = archive_entry_perm(entry) & (options_.keep_setuid ? 07777U : 01777U);
+    const mode_t mode = entry.mode & (options_.keep_setuid ? 07777U : 01777U);
     const int dir = parent_of(path);
     const std::string name = base_name(path);
-    const char* hard_link = archive_entry_hardlink(entry);
-    const mode_t type = hard_link != nullptr ? S_IFREG : archive_entry_filetype(entry);
+    const mode_t type = entry.mode & S_IFMT;
 
     if (type == S_IFDIR) {
       if (const auto found = make_dir(dir, name, 0700) ? std::nullopt : stat_at(dir, name);
@@ -160,16 +138,15 @@ class Extraction {
     }
     const std::string fresh = replacing ? ".cubby-" + random_id() : name;
     Rollback discard{[&] { ::unlinkat(dir, fresh.c_str(), 0); }};
-    if (hard_link != nullptr) {
-      const std::string original = confine(hard_link);
+    if (!entry.hard_link.empty()) {
+      const std::string original = confine(entry.hard_link);
       check(::linkat(open_parent(original).get(), base_name(original).c_str(), dir, fresh.c_str(), 0),
             "link {} to {}", path, original);
     } else if (type == S_IFREG) {
       write_contents(entry, dir, fresh, mode, path);
     } else {
-      const char* target = archive_entry_symlink(entry);
       check(type == S_IFIFO ? ::mkfifoat(dir, fresh.c_str(), mode)
-                            : ::symlinkat(target != nullptr ? target : "", dir, fresh.c_str()),
+                            : ::symlinkat(entry.symlink.c_str(), dir, fresh.c_str()),
             "create {}", path);
       give_away(dir, fresh, path);
       check(::utimensat(dir, fresh.c_str(), times_of(entry).data(), AT_SYMLINK_NOFOLLOW),
@@ -183,68 +160,38 @@ class Extraction {
     }
   }
 
-  void write_contents(archive_entry* entry, int dir, const std::string& name, mode_t mode,
+  void write_contents(const TarEntry& entry, int dir, const std::string& name, mode_t mode,
                       const std::string& path) {
     const Fd file(
         check(::openat(dir, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "create {}", path));
-    const std::uint64_t needed = stored_size(entry);
+    const std::uint64_t needed = entry.stored_size();
     if (struct statvfs space{}; needed > 1_MiB && ::fstatvfs(file.get(), &space) == 0 && space.f_blocks > 0 &&
                                 needed > space.f_bavail * space.f_frsize) {
       fail(Errc::no_space, "{} needs {}, which is more than the free space", path, format_size(needed));
     }
-    const void* data = nullptr;
-    std::size_t size = 0;
-    la_int64_t offset = 0;
-    la_int64_t written = 0;
-    while (expect(archive_read_data_block(tar_.get(), &data, &size, &offset)) != ARCHIVE_EOF) {
-      if (size == 0) continue;
-      if (offset != written) check(::lseek(file.get(), offset, SEEK_SET), "write {}", path);
-      write_all(file.get(), {static_cast<const char*>(data), size}, path);
-      written = offset + static_cast<la_int64_t>(size);
-    }
-    if (written < archive_entry_size(entry)) {
-      check(::ftruncate(file.get(), archive_entry_size(entry)), "write {}", path);
-    }
+    std::uint64_t written = 0;
+    tar_.read([&](std::uint64_t offset, std::string_view data) {
+      write_at(file.get(), offset, data, path);
+      written = offset + data.size();
+    });
+    if (written < entry.size)
+      check(::ftruncate(file.get(), static_cast<off_t>(entry.size)), "write {}", path);
 
-    archive_entry_xattr_reset(entry);
-    for (const char* key = nullptr; archive_entry_xattr_next(entry, &key, &data, &size) == ARCHIVE_OK;) {
+    for (const auto& [key, value] : entry.attributes) {
       // As with cp -a, a file system that has no attributes is no error.
-      if (key != nullptr && is_portable_attribute(key)) ::fsetxattr(file.get(), key, data, size, 0);
+      if (is_portable_attribute(key)) ::fsetxattr(file.get(), key.c_str(), value.data(), value.size(), 0);
     }
     give_away(file.get(), "", path);
     check(::fchmod(file.get(), mode), "set the mode of {}", path);
     check(::futimens(file.get(), times_of(entry).data()), "set the time of {}", path);
   }
 
-  // An exception may not pass through libarchive's C frames, so it waits in `failure_`.
-  static la_ssize_t refill(archive* /*tar*/, void* context, const void** data) {
-    auto* self = static_cast<Extraction*>(context);
-    try {
-      *data = self->buffer_.data();
-      return static_cast<la_ssize_t>(self->source_(self->buffer_));
-    } catch (...) {
-      self->failure_ = std::current_exception();
-      return -1;
-    }
-  }
-
-  int expect(int result) {
-    if (failure_) std::rethrow_exception(failure_);
-    if (result >= ARCHIVE_OK || result == ARCHIVE_WARN) return result;
-    const char* reason = archive_error_string(tar_.get());
-    fail(Errc::invalid_argument, "cannot read the tar archive: {}",
-         reason != nullptr ? reason : "it is damaged");
-  }
-
-  const Source& source_;
+  TarReader tar_;
   int destination_;
   const ExtractOptions& options_;
-  std::exception_ptr failure_;
-  std::vector<char> buffer_ = std::vector<char>(64_KiB);
   Fd parent_;
   std::string parent_path_;
   std::map<std::string, std::pair<mode_t, Times>> directories_;
-  std::unique_ptr<archive, decltype(&archive_read_free)> tar_{archive_read_new(), archive_read_free};
 };
 
 }  // namespace

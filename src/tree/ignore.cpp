@@ -50,6 +50,16 @@ bool glob_matches(std::string_view pattern, std::string_view path) {
   return glob == globs.size();
 }
 
+bool glob_reaches_into(std::string_view pattern, std::string_view directory) {
+  const std::vector<std::string_view> names = split(directory, '/');
+  const std::vector<std::string_view> globs = split(pattern, '/');
+  for (std::size_t i = 0; i < names.size() && i < globs.size(); ++i) {
+    if (globs[i] == "**") return true;
+    if (!component_matches(globs[i], names[i])) return false;
+  }
+  return globs.size() > names.size();
+}
+
 void IgnoreRules::add(std::string_view text, std::string_view base, bool any_case) {
   const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
   for (std::string_view line : split(without_bom(text), line_end)) {
@@ -82,16 +92,8 @@ std::optional<bool> IgnoreRules::verdict(std::string_view path, bool is_director
 }
 
 bool IgnoreRules::reaches_into(std::string_view directory) const {
-  const std::vector<std::string_view> names = split(directory, '/');
   return std::ranges::any_of(rules_, [&](const Rule& rule) {
-    if (!rule.anchored) return false;
-    const std::string pattern = join_path(rule.base, rule.pattern);
-    const std::vector<std::string_view> globs = split(pattern, '/');
-    for (std::size_t i = 0; i < names.size() && i < globs.size(); ++i) {
-      if (globs[i] == "**") return true;
-      if (!component_matches(globs[i], names[i])) return false;
-    }
-    return globs.size() > names.size();
+    return rule.anchored && glob_reaches_into(join_path(rule.base, rule.pattern), directory);
   });
 }
 

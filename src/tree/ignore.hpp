@@ -10,6 +10,8 @@ namespace cubby::tree {
 
 // `*`, `?` and `[...]` stay within one component of the path; a component `**` spans any number.
 bool glob_matches(std::string_view pattern, std::string_view path);
+// Whether it could match something beneath that directory.
+bool glob_reaches_into(std::string_view pattern, std::string_view directory);
 
 // The rules of any number of ignore files. The last rule that matches decides, so add a directory's file
 // after those of its ancestors. Paths are relative, with no `.` or `..`.

@@ -49,13 +49,9 @@ void note_holes(archive_entry* entry, int file, std::uint64_t size) {
 
 }  // namespace
 
-bool is_portable_attribute(std::string_view name) {
-  return name.starts_with("user.") && !name.starts_with("user.overlay.");
-}
-
 class TarWriter::Impl {
  public:
-  explicit Impl(Sink sink) : sink_(std::move(sink)) {
+  Impl(Sink sink, Fidelity fidelity) : sink_(std::move(sink)), is_root_(fidelity == Fidelity::root) {
     expect(archive_write_set_format_pax(tar_.get()));
     // Names are bytes: without this, libarchive would convert them from the locale's character set.
     expect(archive_write_set_format_option(tar_.get(), "pax", "hdrcharset", "BINARY"));
@@ -72,6 +68,8 @@ class TarWriter::Impl {
 
   void add(int dir, const std::string& name, const struct stat& status, const std::string& path) {
     const Entry entry = make_entry(path, status.st_mode, status.st_mtim);
+    note_owner(entry.get(), status.st_uid, status.st_gid);
+    if (is_root_ && S_ISDIR(status.st_mode)) note_attributes(entry.get(), open_dir(dir, name).get());
     if (S_ISREG(status.st_mode)) {
       add_file(entry.get(), dir, name, status, path);
     } else if (S_ISLNK(status.st_mode)) {
@@ -84,15 +82,16 @@ class TarWriter::Impl {
 
   void add(const TarEntry& given, const std::function<void(const Sink&)>& contents) {
     const Entry entry = make_entry(given.path, given.mode, given.modified);
+    note_owner(entry.get(), given.uid, given.gid);
     const bool has_contents = S_ISREG(given.mode) && given.hard_link.empty();
     if (S_ISLNK(given.mode)) archive_entry_copy_symlink(entry.get(), given.symlink.c_str());
     if (!given.hard_link.empty()) archive_entry_copy_hardlink(entry.get(), given.hard_link.c_str());
     if (has_contents) {
       archive_entry_set_size(entry.get(), static_cast<la_int64_t>(given.size));
-      note_data(entry.get(), given.data, given.size);
+      if (!is_root_) note_data(entry.get(), given.data, given.size);
     }
     for (const auto& [name, value] : given.attributes) {
-      if (is_portable_attribute(name)) {
+      if (keeps(name)) {
         archive_entry_xattr_add_entry(entry.get(), name.c_str(), value.data(), value.size());
       }
     }
@@ -105,6 +104,16 @@ class TarWriter::Impl {
   void finish() { expect(archive_write_close(tar_.get())); }
 
  private:
+  bool keeps(std::string_view attribute) const {
+    return is_root_ ? is_kept_attribute(attribute) : is_portable_attribute(attribute);
+  }
+
+  void note_owner(archive_entry* entry, std::uint32_t uid, std::uint32_t gid) const {
+    if (!is_root_) return;
+    archive_entry_set_uid(entry, uid);
+    archive_entry_set_gid(entry, gid);
+  }
+
   void add_file(archive_entry* entry, int dir, const std::string& name, const struct stat& status,
                 const std::string& path) {
     if (status.st_nlink > 1) {
@@ -137,7 +146,7 @@ class TarWriter::Impl {
     if (size <= 0) return;
     const std::string names(buffer_.data(), static_cast<std::size_t>(size));
     for (const std::string_view listed : split(names, '\0')) {
-      if (!is_portable_attribute(listed)) continue;
+      if (!keeps(listed)) continue;
       const std::string name(listed);
       const ssize_t length = ::fgetxattr(file, name.c_str(), buffer_.data(), XATTR_SIZE_MAX);
       if (length < 0) continue;
@@ -166,13 +175,15 @@ class TarWriter::Impl {
   }
 
   Sink sink_;
+  bool is_root_;
   std::exception_ptr failure_;
   std::vector<char> buffer_ = std::vector<char>(64_KiB);
   std::map<std::pair<dev_t, ino_t>, std::string> linked_;
   std::unique_ptr<archive, decltype(&archive_write_free)> tar_{archive_write_new(), archive_write_free};
 };
 
-TarWriter::TarWriter(Sink sink) : impl_(std::make_unique<Impl>(std::move(sink))) {}
+TarWriter::TarWriter(Sink sink, Fidelity fidelity)
+    : impl_(std::make_unique<Impl>(std::move(sink), fidelity)) {}
 
 TarWriter::~TarWriter() = default;
 

@@ -1,5 +1,4 @@
-// Writes files as a pax tar stream, with modes, times, links, holes and `user.` attributes. Owners, devices
-// and sockets are left out.
+// Writes files as a pax tar stream, with modes, times and links. Devices and sockets are left out.
 #pragma once
 
 #include <sys/stat.h>
@@ -11,28 +10,18 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "tree/tar_entry.hpp"
 
 namespace cubby::tree {
 
-// Whether an extended attribute travels in an archive. Overlay's own never do: they could be forged.
-bool is_portable_attribute(std::string_view name);
-
-// A file that is on no disk.
-struct TarEntry {
-  std::string path;
-  mode_t mode = 0;
-  timespec modified{};
-  std::uint64_t size = 0;
-  std::string symlink;
-  std::string hard_link;  // the path of an earlier entry
-  // The start and end of each stretch that is not a hole.
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> data;
-  std::vector<std::pair<std::string, std::string>> attributes;
+enum class Fidelity : std::uint8_t {
+  copy,  // for another place: no owners, and only portable attributes
+  root,  // for a root file system: owners, and all attributes that are kept
 };
 
 class TarWriter {
  public:
-  explicit TarWriter(Sink sink);
+  explicit TarWriter(Sink sink, Fidelity fidelity = Fidelity::copy);
   ~TarWriter();
 
   // Adds `name` in `dir`, which `status` describes, as `path`. A directory's contents are not added.

@@ -1,1 +1,2 @@
-cubby_folder(SOURCES codec.cpp guest_frames.cpp http_response.cpp output_buffer.cpp stream_frames.cpp USES base)
+cubby_folder(SOURCES codec.cpp guest_frames.cpp http_response.cpp image_name.cpp output_buffer.cpp stream_frames.cpp
+             USES base)

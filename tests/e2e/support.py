@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = 60
+OVERLAYFS_MAGIC = "794c7630"
 # The size of a process then says more about the sanitizer's allocator than about the program.
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
@@ -30,6 +31,12 @@ def eventually(probe, what):
 def size_of(path):
     """Bytes of disk."""
     return int(subprocess.run(["du", "-sB1", path], capture_output=True).stdout.split()[0])
+
+
+def write(directory, files):
+    for name, data in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(data.encode() if isinstance(data, str) else data)
 
 
 def as_lines(changes):
@@ -209,10 +216,10 @@ class Box:
     def adopt(self, cubby, name):
         self.cubby, self.name, self.path = cubby, name, f"/v1/sandboxes/{name}"
         kinds = ("mnt", "pid", "net", "user")
-        script = f"cd /proc/self/ns && readlink {' '.join(kinds)} && stat -f -c %T / /usr"
-        *namespaces, root, usr = self.sh(script).split()
+        script = f"for kind in {' '.join(kinds)}; do readlink /proc/self/ns/$kind; done; stat -L -f -c %t / /bin"
+        *namespaces, root, programs = self.sh(script).split()
         assert not set(namespaces) & {os.readlink(f"/proc/self/ns/{kind}") for kind in kinds}
-        assert root == usr == "overlayfs"
+        assert root == programs == OVERLAYFS_MAGIC
 
     def exec(self, *command, options=(), **run_options):
         return self.cubby("exec", self.name, *options, "--", *command, **run_options)

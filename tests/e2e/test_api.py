@@ -10,6 +10,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
+from images import busybox
 from support import ROOT, Connection, eventually
 
 DOCUMENT = json.loads((ROOT / "docs/openapi.json").read_text())
@@ -278,3 +279,24 @@ def test_a_bad_request_gets_a_json_error(cubby, request_bytes, status):
     head, _, body = connection.sock.makefile("rb").read().partition(b"\r\n\r\n")
     assert int(head.split()[1]) == status
     conforms(json.loads(body), "Error")
+
+
+def test_images_and_their_progress_are_as_documented(cubby):
+    image = conforms(cubby.api("POST", "/v1/images/import?name=team/base", busybox()), "Image")
+    assert cubby.api("GET", "/v1/images/team%2Fbase") == image
+    assert image in cubby.api("GET", "/v1/images")
+    wanted = conforms(
+        {"name": "built", "dockerfile": "FROM team/base\nRUN echo out; exit $CODE", "no_cache": True}, "Build"
+    )
+    assert cubby.api("POST", "/v1/images/plan", {"dockerfile": wanted["dockerfile"]}) == {
+        "images": ["team/base:latest"]
+    }
+    stream = cubby.api("POST", "/v1/images/build", wanted, headers={"Accept": "application/x-ndjson"})
+    events = [conforms(event, "Progress") for event in lines(stream)]
+    assert [event["event"] for event in events] == ["status", "status", "output", "result"]
+    wanted["dockerfile"] = wanted["dockerfile"].replace("$CODE", "3")
+    assert cubby.api("POST", "/v1/images/build", wanted, 409)["error"]["message"].endswith("its output ends: out\n")
+    run = conforms({"entrypoint": ["echo"], "sandbox": {"image": "built"}}, "Run")
+    assert cubby.api("POST", "/v1/run", run)["stdout"] == "\n"
+    cubby.api("POST", "/v1/sandboxes", {"image": "built", "dependencies": "none"}, 404)
+    cubby.api("DELETE", "/v1/images/built", status=204)

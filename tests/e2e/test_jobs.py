@@ -27,6 +27,8 @@ def test_a_command_that_cannot_run_exits_as_in_a_shell(box):
     assert "no-such: command not found" in box.exec("no-such", code=127).stderr
     assert "./plain: Permission denied" in box.exec("./plain", code=126).stderr
     assert "interpreter was not found" in box.exec("./orphan", code=127).stderr
+    box.sh("printf '#!/bin/sh\\r\\n' > orphan")
+    assert "ends in CRLF" in box.exec("./orphan", code=127).stderr
     assert box.exec("./bare").stdout == "bare\n"
 
 

@@ -2,40 +2,18 @@
 
 import base64
 import hashlib
-import io
 import json
 import subprocess
-import tarfile
-import zipfile
 
 import pytest
 
+from images import busybox, entry, import_debian, import_root, tar
+from indexes import tarball, wheel
 from support import Box
 from world import OTHER_PUBLIC, PRIVATE
 
 PASSWORD = "mirror-pass-81c4"
 LOGIN = "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
-
-
-def wheel():
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as files:
-        files.writestr("demo.py", "print('installed')")
-        files.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
-        files.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        files.writestr("demo-1.dist-info/RECORD", "")
-    return archive.getvalue()
-
-
-def tarball(name):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as files:
-        manifest = json.dumps({"name": name, "version": "1.0.0"})
-        for path, text in {"package.json": manifest, "index.js": "console.log('installed')"}.items():
-            entry = tarfile.TarInfo(f"package/{path}")
-            entry.size = len(text)
-            files.addfile(entry, io.BytesIO(text.encode()))
-    return archive.getvalue()
 
 
 def assert_no_credential(box, workdir):
@@ -56,7 +34,7 @@ def test_pip_installs_from_a_private_index_and_its_download_host(world, online, 
     files = world.web(OTHER_PUBLIC, 443)
     link = b'<a href="https://other.test/demo-1-py3-none-any.whl">demo-1-py3-none-any.whl</a>'
     index.login, index.pages = LOGIN, {"/simple/": b'<a href="demo/">demo</a>', "/simple/demo/": link}
-    files.pages["/demo-1-py3-none-any.whl"] = wheel()
+    files.pages["/demo-1-py3-none-any.whl"] = wheel("demo", "1", "print('installed')")[1]
     if where == "netrc":
         (workdir / "netrc").write_text(
             f"machine a.test login x password y\nmachine inner.test\n login me password {PASSWORD}"
@@ -80,7 +58,7 @@ def test_npm_installs_from_a_registry_and_a_scopes_own(world, online, needs, wor
     needs("npm")
     main, scoped, files = world.web(port=443), world.web(PRIVATE, 443), world.web(OTHER_PUBLIC, 443)
     for server, path, name in ((main, "/demo", "demo"), (scoped, "/npm/@corp%2fdemo", "@corp/demo")):
-        files.pages[f"/{name}.tgz"] = data = tarball(name)
+        files.pages[f"/{name}.tgz"] = data = tarball(name, code="console.log('installed')")
         place = {"tarball": f"https://other.test/{name}.tgz", "shasum": hashlib.sha1(data).hexdigest()}
         version = {"name": name, "version": "1.0.0", "dist": place}
         server.pages[path] = json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}).encode()
@@ -103,7 +81,9 @@ def test_npm_installs_from_a_registry_and_a_scopes_own(world, online, needs, wor
     assert_no_credential(box, workdir)
 
 
-def test_apt_installs_from_a_signed_mirror_that_redirects(world, online, needs, workdir):
+@pytest.fixture
+def apt(world, needs, workdir):
+    """The caller's variables for a signed mirror that redirects."""
     needs("apt-get", "dpkg-scanpackages", "gpg")
     script = """
         mkdir -p demo/DEBIAN demo/usr/share repo etc/sources.list.d etc/trusted.gpg.d; mkdir -m 700 gpg
@@ -130,10 +110,40 @@ def test_apt_installs_from_a_signed_mirror_that_redirects(world, online, needs, 
         status=302, headers={"Location": "https://other.test/" + request.path.split("/")[-1]}
     )
     files.pages = {f"/{path.name}": path.read_bytes() for path in (workdir / "repo").iterdir()}
-    box = Box(online, "box", "--allow", "@apt", env={"APT_CONFIG": str(workdir / "apt.conf")})
+    return {"APT_CONFIG": str(workdir / "apt.conf")}
+
+
+@pytest.mark.parametrize(
+    ("user", "image"), [("self", "host"), ("self", "debian"), ("one id", "debian"), ("subordinate ids", "debian")]
+)
+def test_apt_installs_from_a_signed_mirror_that_redirects(online, workdir, apt, image):
+    if image != "host":
+        import_debian(online)
+    box = Box(online, "box", "--image", image, "--allow", "@apt", env=apt)
     assert box.sh("(apt-get update && apt-get install -y cubby-demo) >&2; cat /usr/share/cubby-demo") == "installed\n"
     assert [job["denied"] for job in online.json("jobs", "box")] == [[], []]
     assert_no_credential(box, workdir)
+
+
+@pytest.mark.parametrize("user", ["one id"])
+def test_without_root_a_failed_install_on_the_host_image_points_to_images(online, apt):
+    done = online(
+        "run", "--allow", "@apt", "--", "sh", "-c", "apt-get update; apt-get install -y absent", env=apt, code=100
+    )
+    assert "--image debian" in done.stderr.splitlines()[-1]
+
+
+def test_an_images_own_settings_lead_to_no_private_host(world, online, workdir):
+    inner = world.web(PRIVATE)
+    world.web(port=443)
+    pip = b"#!/bin/sh\necho \"global.index-url='https://api.test/ http://inner.test/'\"\n"
+    import_root(online, "stranger", tar(entry("bin/pip", pip, mode=0o755))[:1024] + busybox())
+    online.wrapper += ["env", f"PATH={workdir}"]
+    assert "--allow-private inner.test" in online("create", "box", "--image", "stranger", "--allow", "@pip").stderr
+    assert (online.json("inspect", "box")["network"]["presets"]["pip"]["allow"], inner.requests) == (
+        ["api.test:443"],
+        [],
+    )
 
 
 def test_with_no_pip_of_the_callers_the_images_default_is_taken(world, online, needs, workdir):

@@ -24,6 +24,7 @@ def make_certificate(directory, name, hosts):
     names = ",".join(("IP:" if host[0].isdigit() else "DNS:") + host for host in hosts)
     options = ["-subj", f"/CN={name}", "-addext", f"subjectAltName={names}", "-out", paths[0], "-keyout", paths[1]]
     kind = ["-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    options += ["-addext", "basicConstraints=critical,CA:FALSE"]
     subprocess.run(["openssl", "req", *kind, *options], check=True, capture_output=True)
     return paths
 

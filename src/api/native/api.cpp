@@ -166,8 +166,9 @@ const std::vector<Route>& all_routes() {
     std::vector<Route> all{{"GET", "/v1/openapi.json", get_openapi},
                            {"GET", "/v1/daemon", get_daemon},
                            {"POST", "/v1/daemon/stop", stop_daemon, {}, Audience::admins}};
-    for (const auto& group : {job_routes(), sandbox_routes(), file_routes(), history_routes(),
-                              project_routes(), network_routes(), service_routes(), credential_routes()}) {
+    for (const auto& group :
+         {job_routes(), sandbox_routes(), file_routes(), history_routes(), project_routes(), image_routes(),
+          network_routes(), service_routes(), credential_routes()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

@@ -64,6 +64,7 @@ std::vector<Route> job_routes();
 std::vector<Route> file_routes();
 std::vector<Route> history_routes();
 std::vector<Route> project_routes();
+std::vector<Route> image_routes();
 std::vector<Route> network_routes();
 std::vector<Route> service_routes();
 std::vector<Route> credential_routes();

@@ -36,9 +36,10 @@ Task<> read_output(Call& call, Operation operation, std::string option, Download
   if (const auto at = call.query("at")) {
     if (call.query("user"))
       fail(Errc::invalid_argument, "a checkpoint's files are read as root, so `at` takes no `user`");
-    const sandbox::Timeline timeline = call.sandbox()->timeline();
+    const engine::SandboxPtr sandbox = call.sandbox();
+    const sandbox::Timeline timeline = sandbox->timeline();
     sandbox::Moment moment = co_await timeline.find(*at);
-    co_return co_await engine::read_past(call.engine.vault(), std::move(moment), operation,
+    co_return co_await engine::read_past(call.engine.vault(), sandbox->ground(), std::move(moment), operation,
                                          required(call, "path"), output);
   }
   const Running running = co_await start(call, operation, std::move(option));

@@ -102,6 +102,14 @@ Task<> export_sandbox(Call& call) {
   co_await call.end_download(type);
 }
 
+Task<> export_image(Call& call) {
+  const std::string type = "application/x-tar";
+  const auto feed = call.engine.library().new_feed(/*has_reader=*/false);
+  const auto watch = call.exchange.on_hang_up([&] { feed->cancel(); });
+  co_await engine::export_image(call.engine, call.sandbox(), call.query("at"), feed, call.download(type));
+  co_await call.end_download(type);
+}
+
 Task<> import_sandbox(Call& call) {
   const Upload body = [&] { return call.exchange.read(); };
   const engine::Imported imported =
@@ -111,6 +119,7 @@ Task<> import_sandbox(Call& call) {
 }
 
 Task<> collect(Call& call) {
+  if (call.query_flag("caches")) co_await call.engine.library().forget_steps(std::nullopt);
   const engine::Collected collected = co_await call.engine.collect();
   co_await call.reply(200, collection_view(collected));
 }
@@ -131,8 +140,9 @@ std::vector<Route> history_routes() {
           {"POST", "/v1/sandboxes/{sandbox}/undo", undo, {}, kInside},
           {"POST", "/v1/sandboxes/{sandbox}/fork", fork},
           {"GET", "/v1/sandboxes/{sandbox}/export", export_sandbox},
+          {"GET", "/v1/sandboxes/{sandbox}/oci", export_image, {"at"}},
           {"POST", "/v1/import", import_sandbox, {"name"}},
-          {"POST", "/v1/gc", collect, {}, Audience::admins},
+          {"POST", "/v1/gc", collect, {"caches"}, Audience::admins},
           {"POST", "/v1/fsck", check_store, {}, Audience::admins}};
 }
 

@@ -6,6 +6,7 @@
 #include "api/native/views.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
+#include "engine/first_files.hpp"
 
 namespace cubby::api {
 namespace {
@@ -42,6 +43,7 @@ Task<> start_and_answer(Call& call, RequestBody& body, engine::SandboxPtr sandbo
 Task<> exec(Call& call) {
   RequestBody body(call.exchange);
   JsonInput json = co_await body.read_json();
+  json.require("command");
   JobRequest request = read_job_request(json, body);
   json.expect_no_more();
   co_await start_and_answer(call, body, call.sandbox(), std::move(request), nullptr);
@@ -51,12 +53,14 @@ Task<> run(Call& call) {
   RequestBody body(call.exchange);
   JsonInput json = co_await body.read_json();
   JobRequest request = read_job_request(json, body);
-  engine::NewSandbox wanted{.owner = call.owner};
-  if (auto settings = json.find("sandbox")) {
-    wanted = read_new_sandbox(*settings, body, call);
-    settings->expect_no_more();
-  }
+  std::optional<std::vector<std::string>> entrypoint;
+  if (json.find("entrypoint")) entrypoint = read_strings(json, "entrypoint");
+  std::optional<JsonInput> settings = json.find("sandbox");
+  if (!entrypoint && !(settings && settings->find("image"))) json.require("command");
   json.expect_no_more();
+  engine::NewSandbox wanted{.owner = call.owner};
+  if (settings) wanted = co_await read_new_sandbox(*settings, body, call);
+  engine::complete_run(wanted, entrypoint, request.command);
   wanted.settings.throwaway = true;
   if (wanted.copy) wanted.copy->user = request.command.user;
 

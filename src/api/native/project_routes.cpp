@@ -1,6 +1,8 @@
 #include "api/native/api.hpp"
 #include "api/native/history_views.hpp"
 #include "api/native/requests.hpp"
+#include "engine/first_files.hpp"
+#include "wire/image_name.hpp"
 
 namespace cubby::api {
 namespace {
@@ -19,7 +21,11 @@ engine::Exchange read_exchange(JsonInput& json, RequestBody& body) {
 }
 
 Task<> get_copy(Call& call) {
-  const engine::Copy copy{.key = call.parameters.at("key"), .user = call.query("user").value_or("root")};
+  const std::string name = call.query("image").value_or(std::string(wire::kHostImage));
+  const build::ImagePtr image =
+      name == wire::kHostImage ? nullptr : call.engine.library().get(call.owner, name);
+  engine::Copy copy{.key = call.parameters.at("key")};
+  copy.user = co_await engine::owner_of_copy(call.engine.vault(), image, call.query("user").value_or(""));
   const bool is_there = co_await engine::has_copy(call.engine.vault(), call.owner, copy);
   if (!is_there) fail(Errc::not_found, "the daemon has no such copy");
   co_await call.reply_done();
@@ -77,7 +83,7 @@ Task<> sync(Call& call) {
 }  // namespace
 
 std::vector<Route> project_routes() {
-  return {{"GET", "/v1/copies/{key}", get_copy, {"user"}},
+  return {{"GET", "/v1/copies/{key}", get_copy, {"user", "image"}},
           {"POST", "/v1/sandboxes/{sandbox}/apply", apply},
           {"POST", "/v1/sandboxes/{sandbox}/applied", confirm_apply},
           {"POST", "/v1/sandboxes/{sandbox}/sync", sync}};

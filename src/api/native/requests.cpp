@@ -1,5 +1,8 @@
 #include "api/native/requests.hpp"
 
+#include "build/pull.hpp"
+#include "wire/image_name.hpp"
+
 namespace cubby::api {
 namespace {
 
@@ -67,9 +70,11 @@ sandbox::Preset read_preset(JsonInput json, const Call& call) {
 
 sandbox::Command read_command(JsonInput& json) {
   sandbox::Command command{.env = read_env(json)};
-  for (const JsonInput& argument : json.require("command").elements())
-    command.argv.push_back(argument.bytes());
-  if (const auto directory = json.find("directory")) command.directory = directory->bytes();
+  if (const auto argv = json.find("command")) {
+    for (const JsonInput& argument : argv->elements()) command.argv.push_back(argument.bytes());
+  }
+  if (const auto directory = json.find("directory"))
+    command.directory = sandbox::sandbox_path(directory->bytes());
   if (const auto user = json.find("user")) command.user = user->string();
   return command;
 }
@@ -105,6 +110,7 @@ sandbox::NetworkSettings read_network(JsonInput& json, const Call& call) {
 }
 
 sandbox::Service read_service(JsonInput& json) {
+  json.require("command");
   sandbox::Service service{.name = json.require("name").string(), .command = read_command(json)};
   if (const auto port = json.find("port")) service.port = parse_port(std::to_string(port->integer(kMaxSize)));
   json.expect_no_more();
@@ -119,21 +125,38 @@ std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body) {
   return copy.archive || !copy.key.empty() ? std::optional(std::move(copy)) : std::nullopt;
 }
 
-engine::NewSandbox read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call) {
-  engine::NewSandbox request{.owner = call.owner,
-                             .settings = {.env = read_env(json), .ttl = read_duration(json, "ttl_ms")}};
-  sandbox::Settings& settings = request.settings;
-  if (const auto name = json.find("name")) request.name = name->string();
+void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings) {
   if (const auto limits = json.find("limits")) settings.limits = read_limits(*limits);
   settings.path = read_strings(json, "path");
   if (const auto mounts = json.find("mounts")) {
     for (const JsonInput& mount : mounts->elements()) settings.mounts.push_back(read_mount(mount));
   }
+  if (auto network = json.find("network")) settings.network = read_network(*network, call);
+}
+
+Task<build::ImagePtr> read_image(JsonInput& json, const Call& call) {
+  const auto given = json.find("image");
+  if (!given || given->string() == wire::kHostImage) co_return nullptr;
+  const build::Order order = call.engine.order(call.owner, /*has_reader=*/false);
+  const auto watch = call.exchange.on_hang_up([&] { order.feed->cancel(); });
+  co_return co_await build::find_or_pull(call.engine.library(), order, given->string());
+}
+
+Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call) {
+  engine::NewSandbox request{.owner = call.owner,
+                             .settings = {.env = read_env(json), .ttl = read_duration(json, "ttl_ms")}};
+  sandbox::Settings& settings = request.settings;
+  if (const auto name = json.find("name")) request.name = name->string();
+  read_surroundings(json, call, settings);
   if (const auto history = json.find("history")) settings.history = history->boolean();
   if (const auto project = json.find("project")) settings.project = read_project(*project);
-  if (auto network = json.find("network")) settings.network = read_network(*network, call);
+  if (const auto id = json.find("dependencies")) request.dependencies = id->string();
   request.copy = read_copy(json, body);
-  return request;
+  if (request.copy) request.copy->user.clear();
+  json.find("image");
+  json.expect_no_more();
+  request.image = co_await read_image(json, call);
+  co_return request;
 }
 
 wire::WindowSize read_window(JsonInput json) {
@@ -164,7 +187,6 @@ JobRequest read_job_request(JsonInput& json, const RequestBody& body) {
   }
   // A terminal stays open for whoever attaches next.
   command.input_is_tied = !command.terminal && (request.input || (body.is_stream() && !request.detach));
-  sandbox::check_command(command);
   return request;
 }
 

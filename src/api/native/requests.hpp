@@ -14,12 +14,18 @@ struct JobRequest {
 };
 
 std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body);
-engine::NewSandbox read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call);
+// It pulls the image if the owner lacks it.
+Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call);
+// The members `limits`, `network`, `mounts` and `path`.
+void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings);
+// The member `image`, pulled if need be. Null for the host image.
+Task<build::ImagePtr> read_image(JsonInput& json, const Call& call);
 sandbox::NetworkSettings read_network(JsonInput& json, const Call& call);
 sandbox::Service read_service(JsonInput& json);
 // Nothing, or none, if the member is missing.
 std::optional<Millis> read_duration(JsonInput& json, const std::string& key);
 std::vector<std::string> read_strings(JsonInput& json, const std::string& key);
+// The caller checks the command, which may be empty.
 JobRequest read_job_request(JsonInput& json, const RequestBody& body);
 wire::WindowSize read_window(JsonInput json);
 

@@ -16,8 +16,7 @@ Task<> list_sandboxes(Call& call) {
 Task<> create_sandbox(Call& call) {
   RequestBody body(call.exchange);
   JsonInput json = co_await body.read_json();
-  engine::NewSandbox request = read_new_sandbox(json, body, call);
-  json.expect_no_more();
+  engine::NewSandbox request = co_await read_new_sandbox(json, body, call);
   const engine::SandboxPtr sandbox = co_await call.engine.create(std::move(request));
   co_await call.reply(201, sandbox_view(call.engine, *sandbox));
 }

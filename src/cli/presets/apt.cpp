@@ -9,9 +9,27 @@
 namespace cubby::cli {
 namespace {
 
+constexpr const char* kConfig = "apt-config";
+
+// Without subordinate ids there is no other user to download as.
+std::string common_settings() {
+  return fmt::format("Acquire::https::CaInfo \"{}\";\nAPT::Sandbox::User \"root\";\n",
+                     supplied_path("ca.pem"));
+}
+
+std::string release_of(const Place& place) {
+  const std::string text = place({"cat", "/etc/os-release"}).value_or("");
+  std::set<std::string> facts;
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with("ID=") || line.starts_with("VERSION_CODENAME=")) facts.emplace(line);
+  }
+  return join({facts.begin(), facts.end()}, " ");
+}
+
 class Apt {
  public:
-  explicit Apt(const Place& place) : place_(place) {
+  explicit Apt(const Place& place, bool probes = true)
+      : place_(place), probes_(probes), preset_{.is_trusted = place.is_trusted} {
     for (const std::string& path : files_of("netrc", "netrcparts", {".conf"})) netrc_ += read(path) + "\n";
   }
 
@@ -27,11 +45,9 @@ class Apt {
       }
     }
     preset_.files["apt-all.sources"] = sources;
-    // Without subordinate ids there is no other user to download as.
-    preset_.files["apt-config"] = fmt::format(
-        "Dir::Etc::SourceList \"{}\";\nAcquire::https::CaInfo \"{}\";\nAPT::Sandbox::User \"root\";\n",
-        supplied_path("apt-all.sources"), supplied_path("ca.pem"));
-    preset_.env["APT_CONFIG"] = supplied_path("apt-config");
+    preset_.files[kConfig] =
+        fmt::format("Dir::Etc::SourceList \"{}\";\n{}", supplied_path("apt-all.sources"), common_settings());
+    preset_.env["APT_CONFIG"] = supplied_path(kConfig);
     return std::move(preset_);
   }
 
@@ -76,7 +92,7 @@ class Apt {
       release.path =
           join_path(release.path,
                     suites[0].ends_with('/') ? "InRelease" : fmt::format("dists/{}/InRelease", suites[0]));
-      if (probed_.insert(release.authority()).second) preset_.probe(*mirror, release, "HEAD");
+      if (probes_ && probed_.insert(release.authority()).second) preset_.probe(*mirror, release, "HEAD");
     }
     source["uris"] = join(kept, " ");
     return !kept.empty();
@@ -109,6 +125,7 @@ class Apt {
   }
 
   const Place& place_;
+  bool probes_;
   std::string netrc_;
   Preset preset_;
   std::map<std::string, std::string> copies_;  // of keyrings, by their paths here
@@ -120,6 +137,41 @@ class Apt {
 std::optional<Preset> apt_preset(const Place& place) {
   if (!place({"apt-config", "--version"})) return std::nullopt;
   return Apt(place).preset();
+}
+
+// The caller's sources serve only its own release. Where they do, and are on other hosts, they are a mirror
+// and take the place of the image's.
+std::optional<Preset> apt_preset_for(const std::vector<Place>& images, const Place& caller) {
+  const std::string own_release = release_of(caller);
+  std::vector<Place> with_apt;
+  std::ranges::copy_if(images, std::back_inserter(with_apt),
+                       [](const Place& image) { return image({"apt-config", "--version"}).has_value(); });
+  if (with_apt.empty()) return std::nullopt;
+  std::optional<Preset> own;
+  if (std::ranges::all_of(with_apt, [&](const Place& image) { return release_of(image) == own_release; }))
+    own = apt_preset(caller);
+
+  Preset preset;
+  for (const Place& image : with_apt) {
+    Preset found = Apt(image, /*probes=*/!own || own->hosts.empty()).preset();
+    preset.hosts.merge(found.hosts);
+    preset.logins.merge(found.logins);
+  }
+  if (own && !own->hosts.empty()) {
+    const auto is_shared = [&](const auto& host) { return own->hosts.contains(host.first); };
+    if (std::ranges::none_of(preset.hosts, is_shared)) {
+      say("@apt: this machine's sources replace the image's, and any that the sandbox adds");
+      own->files[kConfig] += "Dir::Etc::SourceParts \"/dev/null\";\n";
+      return own;
+    }
+    own->hosts.merge(preset.hosts);
+    own->logins.merge(preset.logins);
+    own->files[kConfig] = common_settings();
+    return own;
+  }
+  preset.files[kConfig] = common_settings();
+  preset.env["APT_CONFIG"] = supplied_path(kConfig);
+  return preset;
 }
 
 }  // namespace cubby::cli

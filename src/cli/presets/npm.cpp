@@ -24,7 +24,8 @@ Settings read_settings(const Place& place, const Json& shown) {
   for (const std::string& path : {shown.value("globalconfig", ""), shown.value("userconfig", "")}) {
     read_npmrc(
         place({"cat", "--", path}).value_or(""),
-        [](const std::string& name) { return env_var(name.c_str()).value_or(""); }, settings);
+        [&](const std::string& name) { return place.is_trusted ? env_var(name.c_str()).value_or("") : ""; },
+        settings);
   }
   for (const auto& [key, value] : shown.items()) {
     if (!names_a_registry(key) || !value.is_string()) continue;
@@ -83,7 +84,7 @@ std::optional<Preset> npm_preset(const Place& place) {
       Json::parse(place({"npm", "config", "list", "--json", "--global"}).value_or(""), nullptr, false);
   if (!shown.is_object()) return std::nullopt;
   Settings settings = read_settings(place, shown);
-  Preset preset;
+  Preset preset{.is_trusted = place.is_trusted};
   for (const auto& [key, url] : Settings(settings)) {
     std::optional<Mirror> mirror = names_a_registry(key) ? preset.add_mirror(url) : std::nullopt;
     if (!mirror) continue;
@@ -99,6 +100,8 @@ std::optional<Preset> npm_preset(const Place& place) {
     }
   }
   preset.env["NPM_CONFIG_GLOBALCONFIG"] = supplied_path(kFile);
+  // Yarn reads the image's global file regardless, and a cafile there would hide the gateway's authority.
+  preset.env["npm_config_cafile"] = supplied_path("ca.pem");
   return preset;
 }
 

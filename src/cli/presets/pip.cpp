@@ -55,7 +55,7 @@ std::optional<Preset> pip_preset(const Place& place) {
   const std::string netrc =
       place({"cat", env_var("NETRC").value_or(env_var("HOME").value_or("") + "/.netrc")}).value_or("");
 
-  Preset preset;
+  Preset preset{.is_trusted = place.is_trusted};
   const auto take = [&](const std::string& urls, const char* variable, bool is_index) {
     Words kept;
     for (const std::string_view url : words(urls)) {

@@ -12,8 +12,15 @@
 
 namespace cubby::cli {
 
-// Runs a program where the package manager is, and gives its output. Nothing if it fails.
-using Place = std::function<std::optional<std::string>(const std::vector<std::string>&)>;
+// Where a package manager is.
+struct Place {
+  // Runs a program there, and gives its output. Nothing if it fails.
+  std::function<std::optional<std::string>(const std::vector<std::string>&)> run;
+  // A stranger may have made an image, so what it says leads to no private host and to none of our variables.
+  bool is_trusted = true;
+
+  std::optional<std::string> operator()(const std::vector<std::string>& argv) const { return run(argv); }
+};
 
 struct Mirror {
   Url url;                    // with no credentials
@@ -33,6 +40,7 @@ struct Preset {
 
   void allow(const Mirror& mirror, const Url& url);
 
+  bool is_trusted = true;                                       // as its place is
   std::map<std::pair<std::string, std::uint16_t>, bool> hosts;  // whether each may be private
   std::map<std::string, std::string> logins;                    // by the URL beneath which they hold
   std::map<std::string, std::string> env;
@@ -46,8 +54,10 @@ std::string supplied_path(std::string_view file);
 std::optional<Preset> pip_preset(const Place& place);
 std::optional<Preset> npm_preset(const Place& place);
 std::optional<Preset> apt_preset(const Place& place);
+// For images that have sources of their own. Nothing if none has apt.
+std::optional<Preset> apt_preset_for(const std::vector<Place>& images, const Place& caller);
 
-// As the API takes it. `name` has no @.
-Json expand_preset(const std::string& name);
+// As the API takes it, for a sandbox on one of these images. `name` has no @.
+Json expand_preset(const std::string& name, const std::vector<std::string>& images);
 
 }  // namespace cubby::cli

@@ -14,6 +14,7 @@
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "isolation/container/boot.hpp"
+#include "isolation/run_directories.hpp"
 
 namespace cubby::isolation {
 namespace {
@@ -129,8 +130,20 @@ Fd fixed_mount_point(int root, const char* name) {
   return open_without_symlinks(root, name, O_PATH | O_DIRECTORY);
 }
 
+// The stage becomes /run.
+void seed_run(int stage, int root) {
+  each_run_directory(root, [&](const WalkEntry& entry) {
+    const char* path = entry.path.c_str();
+    make_dir(stage, entry.path, 0700);
+    check(::fchownat(stage, path, entry.status.st_uid, entry.status.st_gid, 0), "set the owner of /run/{}",
+          path);
+    check(::fchmodat(stage, path, entry.status.st_mode & 07777U, 0), "set the mode of /run/{}", path);
+  });
+}
+
 void build_root(int stage, const std::vector<PendingMount>& mounts) {
   const int root = mounts.at(0).mount.get();
+  seed_run(stage, root);
   attach_mount(root, stage, kStageRoot);
   for (const char* name : kKernelMounts) {
     const Fd mount = open_at(stage, join_path(kStageMounts, name), O_PATH);

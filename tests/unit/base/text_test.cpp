@@ -57,5 +57,12 @@ TEST(Version, OnlyANewerOrUnreadableClientIsRefused) {
   EXPECT_FALSE(serves_client("soon"));
 }
 
+TEST(PlainText, IsTheSameHoweverItWasSaved) {
+  using namespace std::string_view_literals;
+  for (const auto saved : {"\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\0\xDE\xAC\x20"sv,
+                           "\xFE\xFF\0\xE9\0\n\xD8\x3D\xDE\0\x20\xAC"sv, "\xEF\xBB\xBFé\r😀€"sv})
+    EXPECT_EQ(plain_text(saved), "é\n😀€");
+}
+
 }  // namespace
 }  // namespace cubby

@@ -2,6 +2,7 @@
 
 #include "base/process.hpp"
 #include "support.hpp"
+#include "tree/docker_ignore.hpp"
 
 namespace cubby::tree {
 namespace {
@@ -68,6 +69,16 @@ TEST(Ignore, ANestedFileSpeaksOnlyOfItsOwnDirectoryAndHasTheLastWord) {
   EXPECT_EQ(rules.verdict("sub2/keep.log", false), true);
   EXPECT_EQ(rules.verdict("sub/top", false), true);
   EXPECT_EQ(rules.verdict("sub/deeper/top", false), std::nullopt);
+}
+
+TEST(DockerIgnore, StartsAtTheTopAndLetsAnExceptionReachIntoADirectory) {
+  const DockerIgnore rules("*.log\r\n ./build/ \n**.tmp\ndocs\n! docs/keep\n#a\n");
+  for (const char* path : {"a.log", "build/x/y", "a/b/c.tmp", "docs/other"})
+    EXPECT_TRUE(rules.ignores(path)) << path;
+  for (const char* path : {"a/b.log", "a/build", "docs/keep/x", "#a"})
+    EXPECT_FALSE(rules.ignores(path)) << path;
+  EXPECT_TRUE(rules.may_spare_within("docs"));
+  EXPECT_FALSE(rules.may_spare_within("build"));
 }
 
 }  // namespace
