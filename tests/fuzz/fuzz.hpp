@@ -25,6 +25,17 @@ inline void require(bool holds) {
   if (!holds) std::abort();
 }
 
+// A tar header whose checksum is wrong would end every mutation at the first step.
+inline void mend_checksums(std::string& archive) {
+  for (std::size_t at = 0; at + 512 <= archive.size(); at += 512) {
+    if (archive.compare(at + 257, 5, "ustar") != 0) continue;
+    archive.replace(at + 148, 8, 8, ' ');
+    unsigned sum = 0;
+    for (const char byte : std::string_view(archive).substr(at, 512)) sum += static_cast<unsigned char>(byte);
+    archive.replace(at + 148, 7, fmt::format("{:06o}", sum) + '\0');
+  }
+}
+
 }  // namespace cubby
 
 // libFuzzer's entry. Each target includes this header once.
