@@ -11,6 +11,7 @@ import density
 import gateway
 import harness
 import history
+import images
 import latency
 
 BENCHMARKS = {
@@ -25,6 +26,9 @@ BENCHMARKS = {
     "capture": history.capture,
     "gateway": gateway.gateway,
     "policy": gateway.policy,
+    "pull": images.pull,
+    "image": images.image,
+    "deps": images.deps,
 }
 
 
