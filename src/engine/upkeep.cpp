@@ -131,6 +131,8 @@ Task<Collected> Upkeep::collect(bool thorough) {
   } catch (const Error& error) {
     if (error.code() != Errc::no_space) throw;
   }
+  Turnstile::Turn unverified;
+  if (thorough) unverified = co_await vault_.pause_verifying();
   Collected collected;
   std::optional<store::Collection> collection;
   co_await thread_.run([&] { collection.emplace(vault_.objects()); });

@@ -130,6 +130,7 @@ std::optional<std::string> Vault::verify_layer(const store::Hash& tree, bool was
 Task<> Vault::verify_mounted() {
   for (Clock::duration rest = kFirstRest;;) {
     co_await stopped_.wait_until(Clock::now() + rest);
+    const auto turn = co_await verifying_.enter();
     if (stopping_ || unverified_.empty()) break;
     const store::Hash layer = unverified_.front();
     unverified_.pop_front();

@@ -72,6 +72,8 @@ class Vault {
   Task<std::vector<std::string>> layers_to_mount(store::Hash tree, std::string ancestor);
   // Blocks. Returns the path of a file that was damaged, and tells on_damage.
   std::optional<std::string> verify_layer(const store::Hash& tree, bool was_mounted = false);
+  // A layer that is being verified in the background cannot be evicted. None is while the result lives.
+  Task<Turnstile::Turn> pause_verifying() { return verifying_.enter(); }
   void make_layers_later(const store::Checkpoint& checkpoint);
   void tidy_layers_later();
 
@@ -105,6 +107,7 @@ class Vault {
   Workers verifier_{1, Workers::Urgency::background};
   std::deque<store::Hash> unverified_;  // layers that have been mounted since their last verification began
   bool is_verifying_ = false;
+  Turnstile verifying_;
   Turnstile building_;
   std::map<std::string, std::string> wanted_layers_;  // by sandbox: its latest checkpoint to get one
   Condition stopped_;
