@@ -78,7 +78,7 @@ std::shared_ptr<Feed> Library::new_feed(bool has_reader) {
 }
 
 ImagePtr Library::find(const std::string& owner, const std::string& name) const {
-  wire::ImageName wanted = wire::ImageName::parse(name);
+  const wire::ImageName wanted = wire::ImageName::parse(name);
   if (const auto found = images_.find({owner, wanted.text()}); found != images_.end()) return found->second;
   if (wanted.digest.empty()) return nullptr;
   for (const ImagePtr& image : list(owner)) {

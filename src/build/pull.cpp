@@ -47,7 +47,8 @@ class Pull {
         registry_(options(std::move(login))) {}
 
   Task<ImagePtr> run() {
-    co_await threads_.run([this] { read_documents(); });
+    const auto read = [this] { read_documents(); };
+    co_await threads_.run(read);
     LayerStack stack(library_, order_, description_, layers_.size());
     next_ = co_await stack.claim();
     for (std::size_t layer = 0; layer < layers_.size(); ++layer) {

@@ -109,7 +109,9 @@ class ReadAhead {
   void fill(const Source& source, const std::stop_token& stop) {
     std::exception_ptr failure;
     try {
-      for (std::string part; !stop.stop_requested() && !(part = read_up_to(source, kPart)).empty();) {
+      while (!stop.stop_requested()) {
+        std::string part = read_up_to(source, kPart);
+        if (part.empty()) break;
         std::unique_lock lock(mutex_);
         changed_.wait(lock, stop, [&] { return parts_.size() < kPartsAhead; });
         parts_.push_back(std::move(part));

@@ -70,7 +70,7 @@ std::vector<std::string> strings_in(const json& object, const char* key) {
 }  // namespace
 
 std::string_view architecture() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   return "amd64";
 #elif defined(__aarch64__)
   return "arm64";

@@ -57,7 +57,7 @@ struct Config {
   std::vector<std::string> command;
   std::vector<std::string> volumes;
 
-  static Config parse(std::string_view json);
+  static Config parse(std::string_view text);
 };
 
 struct Description {

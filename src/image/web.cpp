@@ -170,7 +170,7 @@ Web::Response Web::fetch_once(const Request& request, const Receiver& receive) {
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   const CURLcode code = curl_easy_perform(curl);
 
-  char* location = nullptr;
+  const char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
   transfer.response.headers["location"] = location != nullptr ? location : "";
   // It keeps its connections, and forgets what is about to go.

@@ -43,7 +43,8 @@ void TreeEditor::count(const Entry& entry) {
   std::uint64_t bytes = sizeof(Node) + 64 + 2 * entry.name.size() + entry.text.size();
   for (const auto& [name, value] : entry.attributes) bytes += sizeof(Attribute) + name.size() + value.size();
   memory_ += bytes;
-  if ((memory_of_all() += bytes) > kMaxMemoryOfAll && memory_ > kAssuredMemory)
+  const std::uint64_t of_all = memory_of_all() += bytes;
+  if (of_all > kMaxMemoryOfAll && memory_ > kAssuredMemory)
     fail(Errc::unavailable, "too many large images are being made at once; try again later");
   if (memory_ > kMaxMemory)
     fail(Errc::too_large, "there are too many files: their names and attributes take over {}",
@@ -83,7 +84,7 @@ std::string TreeEditor::resolve(const std::string& path, bool follow) {
       nodes.pop_back();
     }
     if (name.empty() || name == "." || name == "..") continue;
-    Node* next = nodes.back() != nullptr ? child(*nodes.back(), name) : nullptr;
+    Node* const next = nodes.back() != nullptr ? child(*nodes.back(), name) : nullptr;
     if (next != nullptr && next->entry.is_symlink() && (follow || !ahead.empty())) {
       if (++links > kMaxLinks) fail(Errc::invalid_argument, "{} has a loop of links", in_quotes(path));
       if (next->entry.text.starts_with('/')) {

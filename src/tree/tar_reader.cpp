@@ -1,6 +1,7 @@
 #include "tree/tar_reader.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -43,9 +44,8 @@ void read_attributes(archive_entry* header, TarEntry& entry) {
                                   size > 0 ? std::string(static_cast<const char*>(value), size) : "");
   }
   // An archive may have each in two notations.
-  const auto name_of = [](const auto& attribute) -> const std::string& { return attribute.first; };
-  std::ranges::stable_sort(entry.attributes, {}, name_of);
-  entry.attributes.erase(std::ranges::unique(entry.attributes, {}, name_of).begin(), entry.attributes.end());
+  const std::map<std::string, std::string> by_name(entry.attributes.begin(), entry.attributes.end());
+  entry.attributes.assign(by_name.begin(), by_name.end());
 }
 
 }  // namespace
@@ -54,7 +54,8 @@ TarReader::TarReader(Source source)
     : input_(
           [this, source = std::move(source)](std::span<char> buffer) {
             const std::size_t count = source(buffer);
-            if (header_size_ && (*header_size_ += count) > kMaxHeader)
+            if (header_size_) *header_size_ += count;
+            if (header_size_ > kMaxHeader)
               fail(Errc::too_large, "an entry of the tar archive has a header of over {}",
                    format_size(kMaxHeader));
             return count;

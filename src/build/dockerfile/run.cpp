@@ -96,6 +96,7 @@ Task<std::vector<std::shared_ptr<void>>> load_caches(Workplace& place, std::vect
   for (const Mount& mount : mounts) keys.insert(mount.cache);
   keys.erase("");
   std::vector<std::shared_ptr<void>> turns;
+  turns.reserve(keys.size());
   for (const std::string& key : keys) turns.push_back(co_await place.library.turn(place.order.owner, key));
   for (Mount& mount : mounts) {
     if (mount.cache.empty()) continue;

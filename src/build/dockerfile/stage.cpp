@@ -78,8 +78,8 @@ Words Stage::arguments_of(const Instruction& instruction) const {
   std::size_t size = 0;
   for (std::string& word : all) {
     word = instruction.list ? expand_document(word) : expand(word);
-    if ((size += word.size()) > kMaxSettings)
-      fail(Errc::too_large, "its words are over {}", format_size(kMaxSettings));
+    size += word.size();
+    if (size > kMaxSettings) fail(Errc::too_large, "its words are over {}", format_size(kMaxSettings));
   }
   return all;
 }

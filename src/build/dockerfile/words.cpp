@@ -151,7 +151,8 @@ class Expander {
 }  // namespace
 
 void Effort::spend(std::uint64_t steps) {
-  if ((spent_ += steps) >= kMaxEffort) fail(Errc::too_large, "expanding its variables takes too long");
+  spent_ += steps;
+  if (spent_ >= kMaxEffort) fail(Errc::too_large, "expanding its variables takes too long");
 }
 
 std::vector<std::string> raw_words(std::string_view text, char escape) {
