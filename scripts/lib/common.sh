@@ -9,6 +9,8 @@ VENV=$ROOT/build/venv
 source "$ROOT/scripts/lib/packages.sh"
 # shellcheck source=scripts/lib/images.sh
 source "$ROOT/scripts/lib/images.sh"
+# shellcheck source=scripts/lib/clients.sh
+source "$ROOT/scripts/lib/clients.sh"
 
 say() {
   echo "scripts/${0##*/}: $*" >&2

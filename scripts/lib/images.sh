@@ -3,14 +3,17 @@
 
 TOOLS=$ROOT/build/tools
 
-# Installing this package would start a registry that anyone on the network can write to.
-unpack_registry() (
-  [[ ! -x $TOOLS/docker-registry ]] || return 0
-  say "unpacking docker-registry in $TOOLS"
+# unpack_program PACKAGE PATH: installing these would start servers that anyone on the network can reach.
+unpack_program() (
+  [[ ! -x $TOOLS/${2##*/} ]] || return 0
+  say "unpacking $1 in $TOOLS"
   scratch=$(mktemp --directory) && trap 'rm -rf "$scratch"' EXIT && cd "$scratch" &&
-    apt-get -q -o APT::Sandbox::User=root download docker-registry &&
-    dpkg-deb --extract docker-registry_*.deb . && mv usr/bin/docker-registry "$TOOLS"
+    apt-get -q -o APT::Sandbox::User=root download "$1" && dpkg-deb --extract "$1"_*.deb . && mv "$2" "$TOOLS"
 )
+
+unpack_registry() {
+  unpack_program docker-registry usr/bin/docker-registry
+}
 
 # This system's release, from its own mirror.
 make_debian_root() {
