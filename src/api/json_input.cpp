@@ -69,6 +69,32 @@ bool JsonInput::flag(const std::string& key) {
   return value && value->boolean();
 }
 
+std::string JsonInput::text(const std::string& key, const std::string& fallback) {
+  const auto value = find(key);
+  return value ? value->string() : fallback;
+}
+
+std::vector<std::string> JsonInput::strings(const std::string& key) {
+  std::vector<std::string> all;
+  if (const auto given = find(key)) {
+    for (const JsonInput& element : given->elements()) all.push_back(element.string());
+  }
+  return all;
+}
+
+std::map<std::string, std::string> JsonInput::strings_by_name(const std::string& key) {
+  std::map<std::string, std::string> all;
+  if (const auto given = find(key)) {
+    for (const auto& [name, value] : given->members()) all[name] = value.string();
+  }
+  return all;
+}
+
+std::optional<std::uint64_t> JsonInput::count(const std::string& key, std::uint64_t max) {
+  const auto value = find(key);
+  return value ? std::optional(value->integer(max)) : std::nullopt;
+}
+
 void JsonInput::expect_no_more() const {
   expect(value_->is_object(), "a JSON object");
   for (const auto& [key, value] : value_->items()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -29,9 +30,17 @@ class JsonInput {
   JsonInput require(const std::string& key);
   // False if it is missing.
   bool flag(const std::string& key);
+  // These three give an empty value, or the fallback, if it is missing.
+  std::string text(const std::string& key, const std::string& fallback = "");
+  std::vector<std::string> strings(const std::string& key);
+  std::map<std::string, std::string> strings_by_name(const std::string& key);
+  std::optional<std::uint64_t> count(const std::string& key, std::uint64_t max);
   // Throws if this object has a member that nobody asked for.
   void expect_no_more() const;
 
+  // The same value, as a document of its own.
+  JsonInput alone() const { return {value_, ""}; }
+  const nlohmann::json& raw() const { return *value_; }
   bool is_boolean() const;
   bool boolean() const;
   std::uint64_t integer(std::uint64_t max) const;

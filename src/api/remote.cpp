@@ -6,17 +6,25 @@
 #include "base/text.hpp"
 
 namespace cubby::api {
+namespace {
+
+bool is_for_mcp(const http::Head& request) {
+  return cut(request.target, '?').first == "/mcp";
+}
+
+}  // namespace
 
 Task<> RemoteApi::greet(Stream& stream) {
   if (settings_.tls) co_await settings_.tls->accept(stream);
 }
 
 // A web page can have a browser call any port, and by DNS rebinding under the page's own name.
-void RemoteApi::check_caller(const http::Head& request) const {
-  if (request.count("origin") > 0) fail(Errc::permission_denied, "the API does not serve web pages");
+void RemoteApi::check_host(const http::Head& request) const {
   const std::string authority = request.get("host");
   const std::string host = normal_host(split_port(authority).first).value_or("");
+  const std::string_view domain = split_port(settings_.domain).first;
   if (host == "localhost" || Address::parse(host) || std::ranges::count(settings_.names, host) > 0 ||
+      host == domain || is_beneath(host, domain) ||
       (settings_.tls && !host.empty() && settings_.tls->is_valid_for(host))) {
     return;
   }
@@ -24,35 +32,45 @@ void RemoteApi::check_caller(const http::Head& request) const {
        in_quotes(authority));
 }
 
+bool RemoteApi::is_for_e2b(const http::Head& request) const {
+  return e2b::Api::serves(request, settings_.domain);
+}
+
 Task<> RemoteApi::handle(http::Exchange& exchange) {
   // A stranger gets one short answer, and so cannot hold a connection by never reading.
   Rollback turn_away{[&] { exchange.end_connection(); }};
-  check_caller(exchange.head());
-  const std::string authorization = exchange.head().get("authorization");
+  const http::Head& request = exchange.head();
+  check_host(request);
+  if (is_for_e2b(request)) {
+    turn_away.dismiss();
+    co_return co_await apis_.e2b.serve(exchange, settings_.domain, settings_.tls.has_value());
+  }
+  // No page has this origin, but some of MCP's clients name it.
+  const bool is_own = is_for_mcp(request) && request.get("origin").ends_with("://" + request.get("host"));
+  if (request.count("origin") > 0 && !is_own)
+    fail(Errc::permission_denied, "the API does not serve web pages");
+
+  const std::string authorization = request.get("authorization");
   const auto [scheme, token] = cut(authorization, ' ');
-  const store::KeyRecord* key = to_lower(scheme) == "bearer" ? keys_.authenticate(trim(token)) : nullptr;
+  const store::KeyRecord* key = to_lower(scheme) == "bearer" ? apis_.keys.authenticate(trim(token)) : nullptr;
   if (key == nullptr) {
     exchange.add_header("WWW-Authenticate", "Bearer");
     fail(Errc::unauthenticated, "the API key is {}; set CUBBY_API_KEY to one from `cubby key create`",
          authorization.empty() ? "missing" : "wrong or revoked");
   }
-  const std::string owner = engine::owner_of(key->name);
-  if (requests_.count(owner) >= settings_.max_requests) {
-    fail(Errc::unavailable, "the key has {} requests under way, which is the limit", settings_.max_requests);
-  }
+  if (key->is_local)
+    fail(Errc::permission_denied, "that key is only for E2B's clients; `cubby key create` makes another");
+  const auto place = apis_.callers.admit(*key, exchange);
   turn_away.dismiss();
-  const auto place = requests_.emplace(owner, &exchange);
-  const Rollback leave{[&] { requests_.erase(place); }};
-  co_await api_->serve(exchange, owner);
+  const std::string owner = engine::owner_of(key->name);
+  Task<> serving =
+      is_for_mcp(request) ? apis_.mcp.serve(exchange, owner) : apis_.native.serve(exchange, owner);
+  co_await std::move(serving);
 }
 
 Task<> RemoteApi::refuse(http::Exchange& exchange, std::exception_ptr error) {
-  return api_->refuse(exchange, error);
-}
-
-void RemoteApi::cut_requests_of(const std::string& owner) {
-  const auto [first, last] = requests_.equal_range(owner);
-  for (auto at = first; at != last; ++at) at->second->cut();
+  if (is_for_e2b(exchange.head())) return e2b::Api::refuse(exchange, error);
+  return apis_.native.refuse(exchange, error);
 }
 
 }  // namespace cubby::api

@@ -1,6 +1,8 @@
-// The API on a TCP port, where every request must show a key.
+// The APIs on a TCP port, where every request must show a key, or a token that came from one.
 #pragma once
 
+#include "api/e2b/api.hpp"
+#include "api/mcp/over_http.hpp"
 #include "api/native/api.hpp"
 #include "crypto/tls.hpp"
 
@@ -10,26 +12,31 @@ struct RemoteSettings {
   std::optional<crypto::TlsServer> tls;
   // By which clients may call it, besides an address, localhost and the names in the certificate.
   std::vector<std::string> names;
-  std::size_t max_requests = 0;  // of one key, at once
+  std::string domain;  // of E2B's port hosts, perhaps with a port
 };
 
 class RemoteApi final : public http::Handler {
  public:
-  RemoteApi(engine::Keys& keys, std::shared_ptr<NativeApi> api, RemoteSettings settings)
-      : keys_(keys), api_(std::move(api)), settings_(std::move(settings)) {}
+  struct Apis {
+    engine::Keys& keys;
+    Callers& callers;
+    NativeApi& native;
+    mcp::OverHttp& mcp;
+    e2b::Api& e2b;
+  };
+
+  RemoteApi(Apis apis, RemoteSettings settings) : apis_(apis), settings_(std::move(settings)) {}
 
   Task<> greet(Stream& stream) override;
   Task<> handle(http::Exchange& exchange) override;
   Task<> refuse(http::Exchange& exchange, std::exception_ptr error) override;
-  void cut_requests_of(const std::string& owner);
 
  private:
-  void check_caller(const http::Head& request) const;
+  void check_host(const http::Head& request) const;
+  bool is_for_e2b(const http::Head& request) const;
 
-  engine::Keys& keys_;
-  std::shared_ptr<NativeApi> api_;
+  Apis apis_;
   RemoteSettings settings_;
-  std::multimap<std::string, http::Exchange*> requests_;  // by owner
 };
 
 }  // namespace cubby::api

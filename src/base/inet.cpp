@@ -41,6 +41,22 @@ std::string Address::text() const {
   return ::inet_ntop(is_v6 ? AF_INET6 : AF_INET, bytes.data(), buffer.data(), buffer.size());
 }
 
+Cidr Cidr::parse(std::string_view text) {
+  const auto [first, second] = cut(text, '/');
+  const auto network = Address::parse(first);
+  const unsigned most = network && network->is_v6 ? 128 : 32;
+  const unsigned bits =
+      first.size() == text.size() ? most : parse_number<unsigned>(second).value_or(most + 1);
+  if (!network || bits > most)
+    fail(Errc::invalid_argument, "{} is neither an address nor a network such as 192.0.2.0/24",
+         in_quotes(text));
+  return {.network = *network, .bits = bits};
+}
+
+std::string Cidr::text() const {
+  return fmt::format("{}/{}", network.text(), bits);
+}
+
 Endpoint Endpoint::parse(std::string_view text) {
   const auto [host, port] = split_port(text);
   std::optional<Address> address = host.empty() ? Address() : Address::parse(host);

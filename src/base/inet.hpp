@@ -35,6 +35,16 @@ struct Address {
 constexpr Address kLoopback = Address::v4(0x7F00'0001);
 constexpr Address kLoopback6{.is_v6 = true, .bytes = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 
+struct Cidr {
+  Address network;
+  unsigned bits = 0;
+
+  // ADDRESS or ADDRESS/BITS.
+  static Cidr parse(std::string_view text);
+  bool has(const Address& address) const { return address.is_within(network, bits); }
+  std::string text() const;
+};
+
 struct Endpoint {
   Address address;
   std::uint16_t port = 0;

@@ -5,7 +5,8 @@ foreach(language node python)
 endforeach()
 configure_file(dependencies/scripts.cpp.in scripts.cpp @ONLY)
 
-cubby_folder(SOURCES feed.cpp import.cpp layers.cpp library.cpp pull.cpp step.cpp trees.cpp ways.cpp
+cubby_folder(SOURCES everyday_user.cpp feed.cpp import.cpp layers.cpp library.cpp pull.cpp step.cpp
+                     template_steps.cpp trees.cpp ways.cpp
                      dependencies/install.cpp dependencies/node.cpp dependencies/python.cpp dependencies/recipe.cpp
                      dockerfile/builder.cpp dockerfile/copy.cpp dockerfile/run.cpp dockerfile/stage.cpp
                      dockerfile/syntax.cpp dockerfile/words.cpp

@@ -30,6 +30,7 @@ std::vector<Command> history_commands() {
   const Options going_back{
       {"--path", "PATH", "Only this file or directory; processes keep running", 0, kRepeats},
       {"--discard", "", "Go back even if the present files cannot be saved"},
+      {"--keep-state", "", "Leave the documents of the sandbox's space as they are"},
       kJson};
   const Option folder = optional("DIR", "The folder (default: the one that was copied)");
   return {
@@ -202,7 +203,7 @@ std::vector<Command> credential_commands() {
           {"key ls", "List API keys", {kJson}, "cubby key ls", key_ls_command},
           {"key rm",
            "Revoke an API key, and stop its sandboxes",
-           {kKey, {"--purge", "", "Also remove its sandboxes, images and secrets"}, kJson},
+           {kKey, {"--purge", "", "Also remove its sandboxes, and all else that it has"}, kJson},
            "cubby key rm ci",
            key_rm_command}};
 }
@@ -245,21 +246,83 @@ std::vector<Command> image_commands(const Options& surroundings) {
            image_rm_command}};
 }
 
+std::vector<Command> state_commands() {
+  constexpr Option kSpace{"SPACE", "", "The space's name; it needs no making"};
+  constexpr Option kKey{"KEY", "", "The document's key"};
+  constexpr Option kVersion{"--if-version", "N", "Only if it is at this version; 0 if it must not exist"};
+  return {{"state put",
+           "Store a document from stdin, and print its new version",
+           {kSpace, kKey, kVersion, kJson},
+           "cubby state put agent plan --if-version 3 < plan.json",
+           state_put_command},
+          {"state get",
+           "Print a document",
+           {kSpace, kKey, kJson},
+           "cubby state get agent plan",
+           state_get_command},
+          {"state ls",
+           "List a space's documents, or the spaces",
+           {optional("SPACE", "The space"), kJson},
+           "cubby state ls agent",
+           state_ls_command},
+          {"state rm",
+           "Remove a document, or all of a space's",
+           {kSpace, optional("KEY", "The document's key"), kVersion, kJson},
+           "cubby state rm agent plan",
+           state_rm_command},
+          {"volume create",
+           "Make a directory that outlives sandboxes",
+           {{"VOLUME", "", "Its name"}, kJson},
+           "cubby volume create datasets",
+           volume_create_command},
+          {"volume ls", "List volumes", {kJson}, "cubby volume ls", volume_ls_command},
+          {"volume rm",
+           "Remove volumes that no sandbox has, and their files",
+           {{"VOLUME", "", "The volumes", 0, kRepeats},
+            {"--force", "", "A volume that does not exist is no error", 'f'},
+            kJson},
+           "cubby volume rm datasets",
+           volume_rm_command}};
+}
+
+std::vector<Command> agent_commands(const Options& creating, const Options& reaching) {
+  return {
+      {"mcp", "Serve sandboxes to an agent by MCP, on stdin and stdout",
+       Options{{"--name", "NAME", "The project's sandbox (default: a name that is made from its folder)"},
+               {"--allow-apply", "", "With --copy: let the model write its changes to the folder"}} +
+           creating,
+       "cubby mcp --copy . --deps --allow @pip", mcp_command},
+      {"e2b env",
+       "Print the variables that point E2B's SDKs and CLI at this daemon",
+       {{"--url", "URL", "Where they reach it (default: CUBBY_URL, or a listener on loopback)"},
+        {"--allow", "RULE", "From now on, what their sandboxes and builds may reach", 0, kRepeats},
+        {"--closed", "", "From now on, nothing"},
+        kJson},
+       "eval \"$(cubby e2b env)\"",
+       e2b_env_command},
+      {"e2b interpreter", "Build the template that E2B's code-interpreter SDKs use",
+       Options{{"--image", "REF", "On this image, which needs Python and bash (default: the template base)"},
+               {"--quiet", "", "Show the commands' output only if the build fails", 'q'}} +
+           reaching + Options{kJson},
+       "cubby e2b interpreter", e2b_interpreter_command}};
+}
+
 std::vector<Command> make_table() {
   const Options environment{
       {"--env", "K=V", "Set a variable; a bare K takes its value from your environment", 'e', kRepeats},
       {"--env-file", "FILE", "Set the variables in a .env file", 0, kRepeats}};
-  const Options surroundings{
+  const Options reaching{
       {"--allow", "RULE",
        "Let it reach HOST, *.DOMAIN, a CIDR or *, with :PORT or on 80 and 443; or @pip, @npm, @apt", 0,
        kRepeats},
       {"--allow-private", "RULE", "The same, for hosts at private addresses", 0, kRepeats},
       {"--route", "HOST:PORT=ADDR:PORT", "Lead its connections to HOST:PORT there instead", 0, kRepeats},
-      {"--secret", "NAME", "Give it this secret's placeholder, and allow the secret's hosts", 0, kRepeats},
-      {"--memory", "SIZE", "Memory limit, such as 512M"},
-      {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
-      {"--pids", "N", "Limit on processes and threads"},
-      {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
+      {"--secret", "NAME", "Give it this secret's placeholder, and allow the secret's hosts", 0, kRepeats}};
+  const Options surroundings =
+      reaching + Options{{"--memory", "SIZE", "Memory limit, such as 512M"},
+                         {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
+                         {"--pids", "N", "Limit on processes and threads"},
+                         {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
   const Options creating =
       Options{{"--image", "REF", "Start from this image, and pull it if need be (default: host)"},
               {"--copy", "DIR",
@@ -269,7 +332,10 @@ std::vector<Command> make_table() {
               {"--deps", "", "With --copy: install what its Python and Node manifests name, once"},
               {"--tool", "PROGRAM|DIR", "Share a toolchain from outside /usr, read-only and on PATH", 0,
                kRepeats},
-              {"--mount", "HOST:GUEST[:ro]", "Share a directory or file of this machine", 0, kRepeats}} +
+              {"--mount", "HOST:GUEST[:ro]", "Share a directory or file of this machine", 0, kRepeats},
+              {"--volume", "VOLUME:GUEST", "Mount a volume, which forks share and no checkpoint has", 0,
+               kRepeats},
+              {"--state", "SPACE", "Keep this space's documents in its checkpoints"}} +
       surroundings +
       Options{{"--ttl", "DURATION", "Remove the sandbox this long after it is made, such as 1h30m"},
               {"--no-history", "", "Take no checkpoint unless one is asked for"}};
@@ -291,8 +357,9 @@ std::vector<Command> make_table() {
       {"create", "Make a sandbox that lasts", Options{kName} + creating + environment + Options{kJson},
        "cubby create dev --copy . --memory 2G", create_command},
       {"exec", "Run a command in a sandbox, starting it if it is stopped",
-       Options{kName} + environment + executing, "cubby exec dev --timeout 5m -- python3 -m pytest",
-       exec_command, true, true},
+       Options{kName} + environment +
+           Options{{"--key", "KEY", "Run it at most once: a repeat gets the first one's result"}} + executing,
+       "cubby exec dev --timeout 5m -- python3 -m pytest", exec_command, true, true},
       {"shell", "Open a shell in a sandbox", Options{kName} + environment + placing, "cubby shell dev",
        shell_command, false, true},
       {"jobs", "List a sandbox's running and recent jobs", {kName, kJson}, "cubby jobs dev", jobs_command},
@@ -379,7 +446,8 @@ std::vector<Command> make_table() {
   };
   for (const std::vector<Command>& group :
        {history_commands(), image_commands(surroundings), network_commands(),
-        service_commands(environment + placing), credential_commands()}) {
+        service_commands(environment + placing), state_commands(),
+        agent_commands(creating + environment, reaching), credential_commands()}) {
     table.insert(std::ranges::find(table, "doctor", &Command::name), group.begin(), group.end());
   }
   return table;

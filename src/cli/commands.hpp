@@ -110,6 +110,17 @@ int key_create_command(const Arguments& arguments);
 int key_ls_command(const Arguments& arguments);
 int key_rm_command(const Arguments& arguments);
 
+int state_put_command(const Arguments& arguments);
+int state_get_command(const Arguments& arguments);
+int state_ls_command(const Arguments& arguments);
+int state_rm_command(const Arguments& arguments);
+int volume_create_command(const Arguments& arguments);
+int volume_ls_command(const Arguments& arguments);
+int volume_rm_command(const Arguments& arguments);
+int mcp_command(const Arguments& arguments);
+int e2b_env_command(const Arguments& arguments);
+int e2b_interpreter_command(const Arguments& arguments);
+
 int serve_command(const Arguments& arguments);
 int daemon_start_command(const Arguments& arguments);
 int daemon_status_command(const Arguments& arguments);

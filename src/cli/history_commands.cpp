@@ -29,6 +29,7 @@ std::string what_made(const Json& checkpoint) {
   if (command.size() > kMaxCommand) command = command.substr(0, kMaxCommand) + "...";
   command = printable(command);
   if (kind == "command") return "$ " + command;
+  if (kind == "progress" && checkpoint.at("key").is_string()) return "began $ " + command;
   if (kind == "progress") return "during $ " + command;
   if (kind == "background" && command.empty()) return "changes outside any job";
   if (kind == "create") return "created";
@@ -57,6 +58,7 @@ std::string history_line(const Json& checkpoint, const std::string& graph) {
 int go_back(const Arguments& arguments, const std::string& route, Json request) {
   for (const std::string& path : arguments.all("--path"))
     request["paths"].push_back(bytes(path_in_sandbox(path)));
+  if (arguments.has("--keep-state")) request["keep_state"] = true;
   if (arguments.has("--discard")) request["discard"] = true;
   const Json answer = call("POST", sandbox_target(arguments.get("NAME")) + route, request);
   if (arguments.has("--json")) {

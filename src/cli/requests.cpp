@@ -12,6 +12,7 @@
 #include "cli/presets/preset.hpp"
 #include "cli/project.hpp"
 #include "cli/remote.hpp"
+#include "cli/session.hpp"
 #include "cli/terminal.hpp"
 #include "cli/tools.hpp"
 
@@ -168,11 +169,17 @@ void add_limits(Json& request, const Arguments& arguments) {
   });
 }
 
-Json sandbox_request(const Arguments& arguments) {
+void check_sandbox_options(const Arguments& arguments) {
   if (!arguments.has("--copy") && (arguments.has("--include") || arguments.has("--exclude"))) {
     throw UsageError("--include and --exclude need --copy");
   }
   if (!arguments.has("--copy") && arguments.has("--deps")) throw UsageError("--deps needs --copy");
+  Json unused;
+  add_limits(unused, arguments);
+}
+
+Json sandbox_request(const Arguments& arguments) {
+  check_sandbox_options(arguments);
   const Json tools = tools_request(arguments);
   Json request = tools;
   add_environment(request, arguments);
@@ -180,6 +187,17 @@ Json sandbox_request(const Arguments& arguments) {
   each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
   each(arguments, "--mount",
        [&](const std::string& value) { request["mounts"].push_back(parse_mount(value)); });
+  each(arguments, "--volume", [&](const std::string& value) {
+    const auto [name, guest] = cut(value, ':');
+    if (guest.ends_with(":ro")) fail(Errc::invalid_argument, "a volume cannot be mounted read-only");
+    if (name.empty() || name.find('/') != std::string_view::npos || !guest.starts_with('/')) {
+      fail(Errc::invalid_argument,
+           "{} is not VOLUME:GUEST, with an absolute path for GUEST; a path of this machine takes --mount",
+           in_quotes(value));
+    }
+    request["volumes"].push_back({{"name", printable(name)}, {"guest", text(std::string(guest))}});
+  });
+  if (const auto space = arguments.find("--state")) request["space"] = printable(*space);
   if (arguments.has("--no-history")) request["history"] = false;
   for (const char* option : {"--include", "--exclude"})
     each(arguments, option, [](const std::string& value) { text(value); });
@@ -202,6 +220,7 @@ Json job_request(const Arguments& arguments, const std::vector<std::string>& com
   each(arguments, "--user", [&](const std::string& value) { request["user"] = text(value); });
   each(arguments, "--timeout",
        [&](const std::string& value) { request["timeout_ms"] = positive_duration(value); });
+  each(arguments, "--key", [&](const std::string& value) { request["key"] = text(value); });
   if (has_terminal) request["terminal"] = window_size();
   if (arguments.has("--detach")) request["detach"] = true;
   return request;
@@ -233,6 +252,16 @@ void upload_project(const Project& project, Connection& connection) {
 
 void send_project(const Arguments& arguments, const Json& sandbox, Connection& connection) {
   if (sandbox.contains("archive")) upload_project(project_of(arguments), connection);
+}
+
+Json create_sandbox(const Arguments& arguments, const Json& more) {
+  Json request = sandbox_request(arguments);
+  request.update(more);
+  Connection connection("POST", "/v1/sandboxes", stream_headers(/*wants_json=*/true));
+  connection.add_frame(wire::FrameKind::request, request.dump());
+  send_project(arguments, request, connection);
+  connection.end_body();
+  return Json::parse(connection.read_all());
 }
 
 }  // namespace cubby::cli

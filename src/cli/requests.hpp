@@ -17,6 +17,8 @@ void add_environment(Json& request, const Arguments& arguments);
 void add_limits(Json& request, const Arguments& arguments);
 // From --allow, --allow-private, --route and --secret, for a sandbox on one of these images.
 Json network_request(const Arguments& arguments, const std::vector<std::string>& images);
+// Throws for the mistakes in a new sandbox's options that show at a glance.
+void check_sandbox_options(const Arguments& arguments);
 // From the options that make a sandbox, variables included. It pulls the image and installs the dependencies.
 Json sandbox_request(const Arguments& arguments);
 // From the options that run a command, but for variables and stdin.
@@ -31,5 +33,7 @@ bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& 
 void upload_project(const Project& project, Connection& connection);
 // Uploads --copy's project if the request for a `sandbox` promises one.
 void send_project(const Arguments& arguments, const Json& sandbox, Connection& connection);
+// `more` has further members of the request.
+Json create_sandbox(const Arguments& arguments, const Json& more);
 
 }  // namespace cubby::cli

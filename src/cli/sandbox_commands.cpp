@@ -4,7 +4,6 @@
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/requests.hpp"
-#include "cli/session.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -24,13 +23,7 @@ std::string describe_limit(const Json& sandbox, const std::string& name) {
 }  // namespace
 
 int create_command(const Arguments& arguments) {
-  Json request = sandbox_request(arguments);
-  request["name"] = printable(arguments.get("NAME"));
-  Connection connection("POST", "/v1/sandboxes", stream_headers(/*wants_json=*/true));
-  connection.add_frame(wire::FrameKind::request, request.dump());
-  send_project(arguments, request, connection);
-  connection.end_body();
-  const Json sandbox = Json::parse(connection.read_all());
+  const Json sandbox = create_sandbox(arguments, {{"name", printable(arguments.get("NAME"))}});
   print_result(sandbox, arguments.has("--json"), "name");
   return 0;
 }
@@ -60,7 +53,7 @@ int inspect_command(const Arguments& arguments) {
   const auto add = [&](const std::string& label, const std::string& value) {
     rows.push_back({label, value});
   };
-  for (const char* key : {"name", "id", "state", "image", "isolation", "created", "expires"}) {
+  for (const char* key : {"name", "id", "state", "image", "isolation", "created", "expires", "space"}) {
     if (sandbox.at(key).is_string()) add(key, sandbox.at(key));
   }
   add("commands run", fmt::format("as {}, in {}", sandbox.at("user").get<std::string>(),
@@ -78,6 +71,9 @@ int inspect_command(const Arguments& arguments) {
         fmt::format("{} on {}{}", mount.at("host").get<std::string>(), mount.at("guest").get<std::string>(),
                     mount.at("read_only") == true ? ", read-only" : ""));
   }
+  for (const Json& volume : sandbox.at("volumes"))
+    add("volume",
+        fmt::format("{} on {}", volume.at("name").get<std::string>(), volume.at("guest").get<std::string>()));
   for (const Json& directory : sandbox.at("path")) add("on PATH", directory);
   const Json& network = sandbox.at("network");
   for (const auto& [key, label] : {std::pair{"allow", "allow"},

@@ -262,6 +262,10 @@ class Session {
       remarks_.emplace_back("out of memory: the sandbox went over its limit; --memory sets a higher one");
     } else if (const Json& reason = result.at("reason"); reason.is_string()) {
       remarks_.push_back("interrupted: " + reason.get<std::string>());
+      if (const Json before = result.value("checkpoint_before", Json()); before.is_string()) {
+        remarks_.push_back(fmt::format("after `cubby restore {} {}`, its key can run again", sandbox_,
+                                       before.get<std::string>()));
+      }
     }
     remark_on_denials(result.at("denials"));
     if (const Json& failures = result.at("unreachable"); !failures.empty()) {

@@ -171,6 +171,21 @@ void read_ingress(YamlReader& yaml, Config& config) {
   }
 }
 
+void read_e2b(YamlReader& yaml, Config& config) {
+  const auto base = [&] {
+    const std::string name = yaml.scalar();
+    if (name != wire::kHostImage) config.e2b_base = wire::ImageName::parse(name).text();
+  };
+  const auto domain = [&] {
+    const std::string text = yaml.scalar();
+    const auto [name, port] = split_port(text);
+    const std::string host = parse_host(name);
+    if (Address::parse(host)) fail(Errc::invalid_argument, "it must be a name, not an address");
+    config.e2b_domain = port ? host_and_port(host, parse_port(*port)) : host;
+  };
+  yaml.mapping({{"base", base}, {"domain", domain}});
+}
+
 isolation::Limits machine_defaults(const std::string& home) {
   const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
                       static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
@@ -200,6 +215,7 @@ Config parse_config(std::string_view text) {
                   {"images", [&] { read_images(yaml, config.images); }},
                   {"api", [&] { read_api(yaml, config); }},
                   {"ingress", [&] { read_ingress(yaml, config); }},
+                  {"e2b", [&] { read_e2b(yaml, config); }},
                   {"secrets_key_file", [&] { config.key_file = absolute_path(yaml.scalar()); }}});
     yaml.next();
     if (yaml.next() != YAML_STREAM_END_EVENT) fail(Errc::invalid_argument, "there is a second document");

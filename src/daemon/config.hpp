@@ -29,6 +29,8 @@ struct Config {
   Listening ingress;
   std::string ingress_domain = "localhost";
   std::optional<std::string> key_file;
+  std::string e2b_base;    // an image; empty for the host's
+  std::string e2b_domain;  // perhaps with a port
 };
 
 // Errors name the line.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <list>
 
 #include "api/native/api.hpp"
 #include "api/remote.hpp"
@@ -15,12 +16,15 @@
 #include "base/socket.hpp"
 #include "base/version.hpp"
 #include "daemon/startup.hpp"
+#include "gateway/loopback.hpp"
 #include "isolation/container/container_tier.hpp"
 
 namespace cubby::daemon {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr const char* kPortFile = "api-port";
 
 // Each kind of connection has a share of the descriptors, so that none can starve the others.
 std::size_t share_of_descriptors(std::size_t parts, std::size_t most) {
@@ -45,8 +49,9 @@ struct Plan {
                            .tls = tls_for(config.ingress),
                            .max_connections = share_of_descriptors(16, 8192)},
                .key_file = config.key_file,
+               .base_image = config.e2b_base,
                .max_connections = share_of_descriptors(6, 16384)},
-        remote{.tls = tls_for(config.api), .names = config.api_names, .max_requests = max_remote / 2},
+        remote{.tls = tls_for(config.api), .names = config.api_names, .domain = config.e2b_domain},
         listener(config.api.address ? listen_tcp(*config.api.address) : Fd()) {}
 
   std::string url() const {
@@ -73,15 +78,28 @@ class Daemon {
                                                               engine_, api::DaemonHooks(), sandbox));
                 }),
         api_(std::make_shared<api::NativeApi>(
-            engine_, api::DaemonHooks{.home = home, .listen = plan_.url(), .request_stop = [this] {
-                                        request_stop("a client asked");
-                                      }})) {}
+            engine_, api::DaemonHooks{.home = home,
+                                      .listen = plan_.url(),
+                                      .request_stop = [this] { request_stop("a client asked"); },
+                                      .listen_on_loopback = [this] { return listen_on_loopback(); },
+                                      .e2b_domain = [this] { return domain_at(port_); }})),
+        port_file_(join_path(home, kPortFile)),
+        callers_(plan_.max_remote / 2),
+        mcp_(engine_),
+        e2b_(engine_, callers_) {
+    engine_.keys().on_revoke = [this](const std::string& owner) { callers_.cut_requests_of(owner); };
+  }
 
   Task<> run(const std::function<void()>& on_ready) {
     co_await engine_.recover();
     http::Server server;
     server.listen(listen_unix(home_.get(), home::kSocket, SOCK_STREAM), api_, share_of_descriptors(4, 8192));
     if (plan_.listener) listen_remotely();
+    try {
+      if (exists(AT_FDCWD, port_file_)) listen_on_loopback();
+    } catch (const Error& error) {
+      log::failure("serving E2B's clients", error);  // the next `e2b env` tries again
+    }
     TaskGroup watchers;
     watchers.spawn("waiting for signals", stop_on_signal());
     watchers.spawn("watching the socket", stop_when_unreachable());
@@ -97,7 +115,9 @@ class Daemon {
     co_await engine_.stop_all();
     co_await server.stop(1s);
     co_await remote_server_.stop(1s);
+    for (http::Server& local : loopback_servers_) co_await local.stop(1s);
     co_await inside_server_.stop(1s);
+    co_await e2b_.shut_down();
     co_await engine_.shut_down();
   }
 
@@ -106,9 +126,28 @@ class Daemon {
     const bool is_exposed = !plan_.remote.tls && !local_endpoint(plan_.listener.get()).address.is_loopback();
     log::info("listening on {}{}", plan_.url(),
               is_exposed ? "; keys and secrets cross the network in the clear" : "");
-    const auto remote = std::make_shared<api::RemoteApi>(engine_.keys(), api_, plan_.remote);
-    engine_.keys().on_revoke = [remote](const std::string& owner) { remote->cut_requests_of(owner); };
-    remote_server_.listen(std::move(plan_.listener), remote, plan_.max_remote);
+    serve_on(remote_server_, std::move(plan_.listener), plan_.remote);
+  }
+
+  std::string listen_on_loopback() {
+    if (stopping_) fail(Errc::unavailable, "the daemon is stopping");
+    if (loopback_servers_.empty()) {
+      for (Fd& listener : gateway::listen_on_loopback(port_file_, "the URLs from `cubby e2b env`"))
+        serve_on(loopback_servers_.emplace_back(), std::move(listener), {});
+    }
+    return fmt::format("http://127.0.0.1:{}", port_);
+  }
+
+  std::string domain_at(std::uint16_t port) const {
+    return plan_.remote.domain.empty() ? host_and_port("localhost", port) : plan_.remote.domain;
+  }
+
+  void serve_on(http::Server& server, Fd listener, api::RemoteSettings settings) {
+    port_ = local_endpoint(listener.get()).port;
+    settings.domain = domain_at(port_);
+    const api::RemoteApi::Apis apis{engine_.keys(), callers_, *api_, mcp_, e2b_};
+    server.listen(std::move(listener), std::make_shared<api::RemoteApi>(apis, std::move(settings)),
+                  plan_.max_remote);
   }
 
   void request_stop(std::string_view why) {
@@ -139,6 +178,12 @@ class Daemon {
   std::optional<Stream> socket_events_;
   engine::Engine engine_;
   std::shared_ptr<api::NativeApi> api_;
+  std::string port_file_;
+  std::uint16_t port_ = 0;  // of the listener that was opened last
+  api::Callers callers_;
+  api::mcp::OverHttp mcp_;
+  api::e2b::Api e2b_;
+  std::list<http::Server> loopback_servers_;
   http::Server inside_server_;
   http::Server remote_server_;
   Condition stop_requested_;

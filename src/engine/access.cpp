@@ -23,8 +23,31 @@ void check_hosts(const Rights& rights, const store::SecretRecord& secret) {
 
 void refresh_users(const Engine& engine, const std::string& owner, const std::string& secret) {
   for (const SandboxPtr& sandbox : engine.list(owner, /*even_unfinished=*/true)) {
-    if (std::ranges::count(sandbox->settings().network.secrets, secret) > 0) sandbox->refresh_network();
+    const sandbox::NetworkSettings& network = sandbox->settings().network;
+    if (!network.header_rules.empty() || std::ranges::count(network.secrets, secret) > 0)
+      sandbox->refresh_network();
   }
+}
+
+// Needs the turn.
+Task<> keep_secret(Engine& engine, store::SecretRecord secret) {
+  if (secret.version == 1 && engine.keyring().secrets_of(secret.owner).size() >= kMaxSecrets)
+    fail(Errc::too_large, "there are {} secrets already; remove one first", kMaxSecrets);
+  const auto store = [&](Catalog& catalog) { catalog.access().put_secret(secret); };
+  co_await engine.with_catalog(store);
+  engine.keyring().put(secret);
+  refresh_users(engine, secret.owner, secret.name);
+}
+
+Task<> keep_key(Engine& engine, store::KeyRecord key) {
+  const auto store = [&](Catalog& catalog) { catalog.access().put_key(key); };
+  co_await engine.with_catalog(store);
+  engine.keys().put(key);
+}
+
+void settle_ceiling(store::KeyRecord& key, Rule::Kind kind) {
+  if (key.ceiling.size() > kMaxCeiling) fail(Errc::too_large, "a key can have {} rules", kMaxCeiling);
+  for (std::string& rule : key.ceiling) rule = Rule::parse(rule, kind).text();
 }
 
 Task<> forget_secret(Engine& engine, std::string owner, std::string name) {
@@ -69,21 +92,43 @@ Task<> allow(Engine& engine, SandboxPtr sandbox, sandbox::NetworkSettings more) 
   co_await sandbox->allow(std::move(more));
 }
 
+Task<> replace_network(Engine& engine, SandboxPtr sandbox, sandbox::NetworkSettings network,
+                       std::function<void(sandbox::Settings&)> also) {
+  const std::string& owner = sandbox->record().owner;
+  engine.keys().rights_of(owner).check_network(network);
+  engine.check_secrets(owner, network);
+  const std::function<void(sandbox::Settings&)> replace = [&](sandbox::Settings& settings) {
+    settings.network = network;
+    also(settings);
+  };
+  co_await sandbox->change_network(replace);
+}
+
 Task<store::SecretRecord> set_secret(Engine& engine, std::string owner, std::string name,
                                      std::vector<std::string> hosts, std::string value) {
   const auto turn = co_await engine.access_turn();
   gateway::Keyring& keyring = engine.keyring();
   const store::SecretRecord* old = keyring.find(owner, name);
   if (old != nullptr && hosts.empty()) hosts = old->hosts;
-  if (old == nullptr && keyring.secrets_of(owner).size() >= kMaxSecrets) {
-    fail(Errc::too_large, "there are {} secrets already; remove one first", kMaxSecrets);
-  }
-  const store::SecretRecord secret = keyring.seal_secret(owner, name, hosts, value);
+  if (old == nullptr && hosts.empty())
+    fail(Errc::invalid_argument, "a secret needs the hosts that it may be sent to; give --host");
+  store::SecretRecord secret = keyring.seal_secret(owner, name, hosts, value);
+  if (old != nullptr) secret.note = old->note;
   check_hosts(engine.keys().rights_of(owner), secret);
-  const auto store = [&](Catalog& catalog) { catalog.access().put_secret(secret); };
-  co_await engine.with_catalog(store);
-  keyring.put(secret);
-  refresh_users(engine, owner, name);
+  co_await keep_secret(engine, secret);
+  co_return secret;
+}
+
+Task<store::SecretRecord> set_free_secret(Engine& engine, std::string owner, std::string name,
+                                          std::string value, std::optional<std::string> note, bool is_new) {
+  const auto turn = co_await engine.access_turn();
+  const store::SecretRecord* old = engine.keyring().find(owner, name);
+  if (old != nullptr && (is_new || !old->hosts.empty()))
+    fail(Errc::already_exists, "there is already a secret called {}", name);
+  if (old == nullptr && !is_new) fail(Errc::not_found, "there is no secret {}", in_quotes(name));
+  store::SecretRecord secret = engine.keyring().seal_secret(owner, name, {}, value);
+  secret.note = note.value_or(old != nullptr ? old->note : "");
+  co_await keep_secret(engine, secret);
   co_return secret;
 }
 
@@ -131,15 +176,32 @@ Task<std::string> create_key(Engine& engine, store::KeyRecord key) {
   if (const store::KeyRecord* old = engine.keys().named(key.name); old != nullptr && !old->is_revoked()) {
     fail(Errc::already_exists, "there is already a key called {0}; `cubby key rm {0}` revokes it", key.name);
   }
-  if (key.ceiling.size() > kMaxCeiling) fail(Errc::too_large, "a key can have {} rules", kMaxCeiling);
-  for (std::string& rule : key.ceiling) rule = Rule::parse(rule, Rule::Kind::internal).text();
+  settle_ceiling(key, Rule::Kind::internal);
   check_inheritance(engine, key);
   std::string token = "cubby_" + random_hex(kTokenDigits);
   key.digest = crypto::digest(token);
   key.created = wall_now();
-  const auto store = [&](Catalog& catalog) { catalog.access().put_key(key); };
-  co_await engine.with_catalog(store);
-  engine.keys().put(key);
+  co_await keep_key(engine, key);
+  co_return token;
+}
+
+Task<std::string> provide_local_key(Engine& engine, std::optional<std::vector<std::string>> ceiling) {
+  const auto turn = co_await engine.access_turn();
+  const store::KeyRecord* old = engine.keys().named(kLocalKey);
+  const bool is_kept = old != nullptr && !old->is_revoked();
+  if (is_kept && !old->is_local) {
+    fail(Errc::conflict, "the key {} was made by `cubby key create`; to use it, set CUBBY_API_KEY to it",
+         kLocalKey);
+  }
+  store::KeyRecord key{.name = kLocalKey, .created = wall_now(), .is_local = true};
+  if (is_kept) key = *old;
+  const std::string token = "cubby_" + engine.keyring().sealer().name_for(
+                                           fmt::format("the local key of {}", to_epoch_ms(key.created)));
+  if (!ceiling && key.digest == crypto::digest(token)) co_return token;
+  key.digest = crypto::digest(token);
+  key.ceiling = ceiling.value_or(key.ceiling);
+  settle_ceiling(key, Rule::Kind::world);
+  co_await keep_key(engine, key);
   co_return token;
 }
 
@@ -151,9 +213,7 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   }
   store::KeyRecord key = *found;
   key.digest.clear();
-  const auto store = [&](Catalog& catalog) { catalog.access().put_key(key); };
-  co_await engine.with_catalog(store);
-  engine.keys().put(key);
+  co_await keep_key(engine, key);
   const std::string owner = owner_of(name);
   engine.keys().on_revoke(owner);
   const std::vector<SandboxPtr> sandboxes = engine.list(owner);
@@ -167,6 +227,14 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   const std::vector<build::ImagePtr> images = engine.library().list(owner);
   for (const build::ImagePtr& image : images) co_await engine.library().remove(image);
   co_await engine.library().forget_steps(owner);
+  co_await engine.templates().remove(engine.templates().list(owner));
+  const std::vector<store::VolumeRecord> volumes = engine.volumes().list(owner);
+  for (const store::VolumeRecord& volume : volumes) co_await engine.remove_volume(volume);
+  const std::vector<std::string> spaces = engine.spaces().names(owner);
+  for (const std::string& space : spaces) {
+    const sandbox::Spaces::Name whole{owner, space};
+    co_await engine.spaces().rewind(whole, store::Pin());
+  }
   const std::vector<store::SecretRecord> secrets = engine.keyring().secrets_of(owner);
   for (const store::SecretRecord& secret : secrets) co_await forget_secret(engine, owner, secret.name);
 }

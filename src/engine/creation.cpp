@@ -51,6 +51,17 @@ void Engine::check_quota(const std::string& owner, isolation::Limits& limits) co
   keys_.rights_of(owner).check_quota(limits, others, context_.default_limits);
 }
 
+std::string Engine::free_space_name(const std::string& owner, const std::string& wanted) const {
+  constexpr std::size_t kMaxStem = 33;
+  std::set<std::string> tied;
+  for (const SandboxPtr& sandbox : list(owner, /*even_unfinished=*/true))
+    tied.insert(sandbox->settings().space);
+  std::string name = wanted;
+  for (int number = 2; tied.contains(name) || spaces_.tree({owner, name}).hash(); ++number)
+    name = fmt::format("{}-{}", wanted.substr(0, kMaxStem), number);
+  return name;
+}
+
 Task<SandboxPtr> Engine::create(NewSandbox request) {
   const std::string id = random_id();
   const std::string name = request.name.value_or((request.settings.throwaway ? "run-" : "box-") + id);
@@ -67,15 +78,19 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
   if (!settings.limits.disk) settings.limits.disk = context_.default_limits.disk;
 
   FirstFiles files;
+  std::optional<store::Pin> state;
   if (request.history.empty()) {
-    files = co_await gather_first_files(library_, request, settings);
+    if (!request.tree) files = co_await gather_first_files(library_, request, settings);
     check_free(request.owner, name);
     check_quota(request.owner, settings.limits);
-    store::Checkpoint& first =
-        request.history.emplace_back(first_checkpoint(store::Checkpoint::Kind::create, files.tree.hash()));
-    if (files.project.hash() != first.tree) first.shared = files.project.hash();
+    store::Checkpoint& first = request.history.emplace_back(
+        first_checkpoint(store::Checkpoint::Kind::create, request.tree.value_or(files.tree).hash()));
+    if (!request.tree && files.project.hash() != first.tree) first.shared = files.project.hash();
+    first.state = state.emplace(spaces_.tree({request.owner, settings.space})).hash();
     request.head = first.id;
   }
+  for (const sandbox::VolumeUse& volume : settings.volumes) volumes_.get(request.owner, volume.id);
+  if (request.has_own_space) settings.space = free_space_name(request.owner, settings.space);
   for (store::Checkpoint& checkpoint : request.history) checkpoint.sandbox = id;
   for (store::JobRecord& job : request.journal) job.sandbox = id;
   const store::Hash base = std::ranges::find(request.history, request.head, &store::Checkpoint::id)->tree;
@@ -98,7 +113,12 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
 }
 
 Task<> Engine::start_and_enroll(SandboxPtr sandbox, NewSandbox request) {
-  co_await sandbox->create(*std::ranges::find(request.history, request.head, &store::Checkpoint::id));
+  const store::Checkpoint head = *std::ranges::find(request.history, request.head, &store::Checkpoint::id);
+  co_await sandbox->create(head);
+  if (request.has_own_space) {
+    const sandbox::Spaces::Name space{request.owner, sandbox->settings().space};
+    co_await spaces_.rewind(space, vault_.objects().pin(head.state));
+  }
   store::SandboxRecord record = sandbox->record();
   record.settings = sandbox::to_stored(sandbox->settings());
   sandbox->note_enrolled();
@@ -118,9 +138,12 @@ Task<> Engine::start_and_enroll(SandboxPtr sandbox, NewSandbox request) {
 }
 
 Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std::string> reference,
-                                           std::vector<std::string> names) {
+                                           std::vector<std::string> names,
+                                           std::function<void(sandbox::Settings&)> adjust) {
   const std::string owner = parent->record().owner;
-  for (const std::string& name : names) check_free(owner, name);
+  for (const std::string& name : names) {
+    if (!adjust || !name.empty()) check_free(owner, name);
+  }
   const sandbox::Timeline timeline = parent->timeline();
   Task<sandbox::Moment> finding = reference ? timeline.find(*reference) : parent->save();
   const sandbox::Moment from = co_await std::move(finding);
@@ -133,14 +156,20 @@ Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std:
     store::Checkpoint first = first_checkpoint(store::Checkpoint::Kind::fork, from.tree.hash());
     first.parent = first.previous = from.checkpoint.id;
     first.image = from.checkpoint.image;
+    first.state = from.state.hash();
     first.command = store::pack_command({"fork", parent->record().name});
     NewSandbox request{.owner = owner,
-                       .name = name,
+                       .name = name.empty() ? std::nullopt : std::optional(name),
                        .settings = parent->settings(),
                        .history = {first},
                        .head = first.id,
-                       .is_fork = true};
-    request.settings.throwaway = false;
+                       .is_fork = true,
+                       .has_own_space = !parent->settings().space.empty()};
+    request.settings.throwaway = request.settings.is_paused = false;
+    request.settings.lease.reset();
+    request.settings.labels.clear();
+    if (request.has_own_space && !name.empty()) request.settings.space = name;
+    if (adjust) adjust(request.settings);
     forks.push_back(co_await create(std::move(request)));
   }
   undo.dismiss();
@@ -148,12 +177,10 @@ Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std:
 }
 
 Task<SandboxPtr> Engine::open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree) {
-  const store::Checkpoint first = first_checkpoint(store::Checkpoint::Kind::create, tree);
   NewSandbox request{.owner = std::move(owner),
                      .name = "build-" + random_id(),
                      .settings = std::move(settings),
-                     .history = {first},
-                     .head = first.id};
+                     .tree = vault_.objects().pin(tree)};
   co_return co_await create(std::move(request));
 }
 

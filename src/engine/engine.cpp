@@ -16,6 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kThrowawayLinger = 10min;
+constexpr auto kPauseAgainAfter = 30s;
 // Unmounting flushes the disk, which can take seconds and need not hold up the reply.
 constexpr auto kRemovalPatience = 200ms;
 
@@ -24,13 +25,14 @@ Fd open_or_make(const std::string& path) {
   return open_dir(AT_FDCWD, path);
 }
 
-std::string catalog_path(const std::string& home, int sandboxes) {
+std::string catalog_path(const std::string& home, int sandboxes, int volumes) {
   std::string path = home + "/catalog.db";
-  // With an empty catalog, every sandbox's files would be cleared away as rubbish.
-  if (const auto status = stat_at(AT_FDCWD, path, 0);
-      (!status || status->st_size == 0) && !list_dir(sandboxes).empty()) {
-    fail(Errc::conflict, "{} is missing, but {}/sandboxes has files; restore the catalog, or move them away",
-         path, home);
+  const auto status = stat_at(AT_FDCWD, path, 0);
+  // With an empty catalog, all their files would be cleared away as rubbish.
+  for (const auto& [directory, name] : {std::pair{sandboxes, "sandboxes"}, {volumes, "volumes"}}) {
+    if ((status && status->st_size > 0) || list_dir(directory).empty()) continue;
+    fail(Errc::conflict, "{} is missing, but {}/{} has files; restore the catalog, or move them away", path,
+         home, name);
   }
   return path;
 }
@@ -46,10 +48,12 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
                const EngineSettings& settings, InsideServer serve_inside)
     : directory_(open_or_make(home + "/sandboxes")),
       output_logs_(open_or_make(home + "/output")),
-      catalog_(catalog_path(home, directory_.get())),
+      volumes_directory_(open_or_make(home + "/volumes")),
+      catalog_(catalog_path(home, directory_.get(), volumes_directory_.get())),
       host_image_(home + "/images/host", ids),
       watchdog_(directory_.get()),
       vault_(home, settings.history, tier, host_image_, catalog_, catalog_thread_),
+      spaces_(vault_, catalog_, catalog_thread_),
       upkeep_(vault_, catalog_, catalog_thread_),
       keyring_(home, settings.key_file),
       commons_{
@@ -63,19 +67,28 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
                .default_limits = settings.default_limits,
                .directory = home + "/sandboxes",
                .output_logs = output_logs_.get(),
+               .volumes = home + "/volumes",
                .catalog = catalog_,
                .catalog_thread = catalog_thread_,
                .log_thread = log_thread_,
                .cleaners = cleaners_,
                .watchdog = watchdog_,
                .vault = vault_,
+               .spaces = spaces_,
                .commons = commons_,
                .keyring = keyring_,
                .check_owner = [this](const std::string& owner) { keys_.rights_of(owner); },
+               .meters_volumes =
+                   [this](const std::string& owner) {
+                     return keys_.is_revoked(owner) || !keys_.rights_of(owner).is_admin();
+                   },
+               .on_lease_change = [this] { expiries_changed_.notify(); },
                .serve_inside = std::move(serve_inside)},
       library_(home, settings.images, context_,
                {.open_sandbox = std::bind_front(&Engine::open_workshop, this),
-                .discard_sandbox = std::bind_front(&Engine::discard, this)}) {
+                .discard_sandbox = std::bind_front(&Engine::discard, this)}),
+      templates_(library_, context_, settings.base_image),
+      volumes_(context_.volumes, ids.first, catalog_, catalog_thread_, cleaners_) {
   upkeep_.before_collecting = [this](bool thorough) { return library_.expire(thorough); };
   vault_.on_garbage = [this] { upkeep_.request(); };
   vault_.on_damage = [this](const snapshot::LayerCache::Damage& damage) {
@@ -89,6 +102,9 @@ Task<> Engine::recover() {
   for (const store::KeyRecord& key : catalog_.access().keys()) keys_.put(key);
   for (store::SecretRecord& secret : catalog_.access().secrets()) keyring_.put(std::move(secret));
   library_.load();
+  templates_.load();
+  spaces_.load();
+  volumes_.load();
   for (store::SandboxRecord& record : catalog_.sandboxes()) {
     const auto head = catalog_.checkpoints().find(record.head);
     if (!head) fail(Errc::damaged, "the catalog lacks the last checkpoint of sandbox {}", record.name);
@@ -128,7 +144,7 @@ Task<> Engine::recover() {
   for (const SandboxPtr& sandbox : sandboxes) {
     publish(sandbox);
     if (sandbox->settings().throwaway) discard_when_done(sandbox);
-    if (const auto due = expiry(*sandbox); due && *due <= wall_now()) discard(sandbox);
+    if (const auto end = expiry(*sandbox); end && *end <= wall_now()) discard(sandbox);
     if (keys_.is_revoked(sandbox->record().owner)) {
       co_await sandbox->stop();
     } else if (!sandbox->settings().throwaway) {
@@ -165,13 +181,12 @@ Task<> Engine::shut_down() {
   co_await upkeep_.shut_down();
   co_await vault_.shut_down();
   entries_.clear();
+  by_id_.clear();
 }
 
 Task<std::unique_ptr<Stream>> Engine::dial(std::string id, std::uint16_t port) const {
-  const auto found =
-      std::ranges::find(entries_, id, [](const auto& entry) { return entry.second.sandbox->record().id; });
-  if (found == entries_.end()) fail(Errc::not_found, "the sandbox has been removed");
-  const SandboxPtr sandbox = found->second.sandbox;
+  const SandboxPtr sandbox = with_id(id);
+  if (!sandbox) fail(Errc::not_found, "the sandbox has been removed");
   co_return co_await sandbox->dial(port);
 }
 
@@ -199,20 +214,39 @@ void Engine::publish(const SandboxPtr& sandbox) {
   Entry* entry = entry_of(*sandbox);
   if (entry == nullptr) return;
   entry->whole = true;
-  if (const auto ttl = sandbox->settings().ttl) {
-    entry->expiry = sandbox->record().created + *ttl;
-    expiries_changed_.notify();
-  }
+  by_id_[sandbox->record().id] = sandbox;
+  if (const auto ttl = sandbox->settings().ttl) entry->expiry = sandbox->record().created + *ttl;
+  if (due(*entry)) expiries_changed_.notify();
 }
 
 SandboxPtr Engine::find(const std::string& owner, const std::string& name) const {
   if (const auto found = entries_.find({owner, name}); found != entries_.end() && found->second.whole) {
     return found->second.sandbox;
   }
-  for (const SandboxPtr& sandbox : list(owner)) {
-    if (sandbox->record().id == name) return sandbox;
-  }
+  if (SandboxPtr sandbox = with_id(name); sandbox && sandbox->record().owner == owner) return sandbox;
   fail(Errc::not_found, "there is no sandbox called {}; `cubby ls` lists them", in_quotes(name));
+}
+
+SandboxPtr Engine::with_id(const std::string& id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+std::vector<std::string> Engine::users_of(const store::VolumeRecord& volume) const {
+  std::vector<std::string> names;
+  for (const SandboxPtr& sandbox : list(volume.owner, /*even_unfinished=*/true)) {
+    if (std::ranges::count(sandbox->settings().volumes, volume.id, &sandbox::VolumeUse::id) > 0)
+      names.push_back(sandbox->record().name);
+  }
+  return names;
+}
+
+Task<> Engine::remove_volume(store::VolumeRecord volume) {
+  if (const std::vector<std::string> users = users_of(volume); !users.empty()) {
+    fail(Errc::conflict, "volume {} is mounted in {}, such as {}; remove those first", volume.name,
+         users.size() == 1 ? "a sandbox" : "sandboxes", users[0]);
+  }
+  co_await volumes_.remove(std::move(volume));
 }
 
 std::vector<SandboxPtr> Engine::list(const std::string& owner, bool even_unfinished) const {
@@ -225,13 +259,41 @@ std::vector<SandboxPtr> Engine::list(const std::string& owner, bool even_unfinis
 
 std::optional<WallTime> Engine::expiry(const Sandbox& sandbox) const {
   const auto found = entries_.find({sandbox.record().owner, sandbox.record().name});
-  return found == entries_.end() ? std::nullopt : found->second.expiry;
+  if (found == entries_.end()) return std::nullopt;
+  const auto& lease = sandbox.settings().lease;
+  return lease && lease->ending == sandbox::Lease::Ending::remove ? due(found->second) : found->second.expiry;
+}
+
+// When it is next to be removed or paused.
+std::optional<WallTime> Engine::due(const Entry& entry) {
+  const sandbox::Settings& settings = entry.sandbox->settings();
+  if (!entry.whole || !settings.lease || settings.is_paused) return entry.expiry;
+  return std::min(entry.expiry.value_or(WallTime::max()), std::max(settings.lease->end, entry.next_pause));
+}
+
+void Engine::expire(const SandboxPtr& sandbox) {
+  if (const auto end = expiry(*sandbox); end && *end <= wall_now()) {
+    sandbox->condemn("the sandbox's time to live ran out");
+    discard(sandbox);
+  } else if (const auto& lease = sandbox->settings().lease) {
+    entry_of(*sandbox)->next_pause = wall_now() + kPauseAgainAfter;
+    tasks_.spawn("pausing a sandbox", pause(sandbox, lease->ending == sandbox::Lease::Ending::freeze));
+  }
+}
+
+Task<> Engine::pause(SandboxPtr sandbox, bool keeps_processes) {
+  const std::exception_ptr failure = co_await attempt(sandbox->pause(keeps_processes, /*only_if_due=*/true));
+  Entry* entry = entry_of(*sandbox);
+  if (entry == nullptr || stopping_) co_return;
+  if (failure) std::rethrow_exception(failure);
+  entry->next_pause = {};
 }
 
 // False if someone else has already.
 bool Engine::withdraw(const SandboxPtr& sandbox) {
   if (entry_of(*sandbox) == nullptr) return false;
   entries_.erase({sandbox->record().owner, sandbox->record().name});
+  by_id_.erase(sandbox->record().id);
   ingress_.set_shares(sandbox->record().id, {});
   sandbox->condemn("the sandbox was removed");
   return true;
@@ -265,12 +327,12 @@ Task<> Engine::forget_and_demolish(SandboxPtr sandbox) {
   if (failure) co_await forget(sandbox);
 }
 
-Task<> Engine::remove(SandboxPtr sandbox) {
+Task<> Engine::remove(SandboxPtr sandbox, bool waits) {
   if (!withdraw(sandbox)) co_return;
   if (co_await attempt(forget(sandbox))) co_return co_await forget_and_demolish(sandbox);
   const auto done = std::make_shared<Condition>();
   tasks_.spawn("removing a sandbox", then_notify(demolish(sandbox), done));
-  co_await done->wait_until(Clock::now() + kRemovalPatience);
+  if (waits) co_await done->wait_until(Clock::now() + kRemovalPatience);
 }
 
 void Engine::discard(const SandboxPtr& sandbox) {
@@ -293,18 +355,14 @@ Task<> Engine::linger(SandboxPtr sandbox) {
 Task<> Engine::remove_expired() {
   while (!stopping_) {
     const WallTime now = wall_now();
-    std::optional<WallTime> next;
     std::vector<SandboxPtr> expired;
     for (const auto& [key, entry] : entries_) {
-      if (entry.expiry && *entry.expiry <= now) {
-        expired.push_back(entry.sandbox);
-      } else if (entry.expiry && (!next || entry.expiry < next)) {
-        next = entry.expiry;
-      }
+      if (due(entry).value_or(WallTime::max()) <= now) expired.push_back(entry.sandbox);
     }
-    for (const SandboxPtr& sandbox : expired) {
-      sandbox->condemn("the sandbox's time to live ran out");
-      discard(sandbox);
+    for (const SandboxPtr& sandbox : expired) expire(sandbox);
+    std::optional<WallTime> next;
+    for (const auto& [key, entry] : entries_) {
+      if (const auto time = due(entry); time && (!next || time < next)) next = time;
     }
     // The steady clock stands still while the machine is suspended, hence the cap.
     if (next) {

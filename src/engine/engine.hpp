@@ -13,7 +13,9 @@
 #include "build/library.hpp"
 #include "engine/keys.hpp"
 #include "engine/projects.hpp"
+#include "engine/templates.hpp"
 #include "engine/upkeep.hpp"
+#include "engine/volumes.hpp"
 #include "gateway/ingress.hpp"
 #include "sandbox/sandbox.hpp"
 
@@ -29,11 +31,14 @@ struct NewSandbox {
   build::ImagePtr image;     // or else the host image
   std::string dependencies;  // the id of an install on that image
   std::optional<Copy> copy;
+  std::optional<store::Pin> tree;  // instead of those three
   // For one that goes on from earlier files. The caller has their trees pinned.
   std::vector<store::Checkpoint> history;
   std::string head;
   std::vector<store::JobRecord> journal;
   bool is_fork = false;  // its settings have been allowed already
+  // Its space is a new one, with its head's documents, and gets the name in the settings if that is free.
+  bool has_own_space = false;
 };
 
 struct EngineSettings {
@@ -42,6 +47,7 @@ struct EngineSettings {
   build::ImageSettings images;
   gateway::IngressSettings ingress;
   std::optional<std::string> key_file;
+  std::string base_image;           // of the template `base`; empty for the host's
   std::size_t max_connections = 0;  // out of all sandboxes
 };
 
@@ -61,16 +67,22 @@ class Engine {
 
   // On failure, nothing is left.
   Task<SandboxPtr> create(NewSandbox request);
-  // All of them or none. With no reference, they have the files as they are now.
+  // All of them or none. With no reference, they have the files as they are now. With `adjust`, an empty name
+  // is made up.
   Task<std::vector<SandboxPtr>> fork(SandboxPtr parent, std::optional<std::string> reference,
-                                     std::vector<std::string> names);
+                                     std::vector<std::string> names,
+                                     std::function<void(sandbox::Settings&)> adjust = nullptr);
   // Throws unless a new sandbox can have that name.
   void check_free(const std::string& owner, const std::string& name) const;
   // By name or id.
   SandboxPtr find(const std::string& owner, const std::string& name) const;
+  // Of any owner. Null if there is none.
+  SandboxPtr with_id(const std::string& id) const;
   std::vector<SandboxPtr> list(const std::string& owner, bool even_unfinished = false) const;
   bool has(const Sandbox& sandbox) { return entry_of(sandbox) != nullptr; }
-  Task<> remove(SandboxPtr sandbox);
+  // It is gone for good when this returns. If it `waits`, so are its processes and files, unless that is
+  // slow.
+  Task<> remove(SandboxPtr sandbox, bool waits = true);
   // As remove, but all is left to the background except that the sandbox can no longer be found.
   void discard(const SandboxPtr& sandbox);
   // For a throwaway sandbox that no client waits on: it stops when its job ends, and is kept a while for
@@ -82,6 +94,12 @@ class Engine {
   build::Library& library() { return library_; }
   // For work on an owner's images.
   build::Order order(const std::string& owner, bool has_reader);
+  Templates& templates() { return templates_; }
+  sandbox::Spaces& spaces() { return spaces_; }
+  Volumes& volumes() { return volumes_; }
+  // The names of the sandboxes that have it mounted. There must be none if it is to be removed.
+  std::vector<std::string> users_of(const store::VolumeRecord& volume) const;
+  Task<> remove_volume(store::VolumeRecord volume);
   Upkeep& upkeep() { return upkeep_; }
   sandbox::Vault& vault() { return vault_; }
   Task<> with_catalog(std::function<void(store::Catalog&)> work);
@@ -107,10 +125,12 @@ class Engine {
     SandboxPtr sandbox;
     bool whole = false;
     std::optional<WallTime> expiry;
+    WallTime next_pause;  // at the soonest
   };
 
   Entry* entry_of(const Sandbox& sandbox);
   Task<std::unique_ptr<Stream>> dial(std::string id, std::uint16_t port) const;
+  std::string free_space_name(const std::string& owner, const std::string& wanted) const;
   void publish(const SandboxPtr& sandbox);
   Task<SandboxPtr> open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree);
   Task<> start_and_enroll(SandboxPtr sandbox, NewSandbox request);
@@ -119,16 +139,21 @@ class Engine {
   Task<> demolish(SandboxPtr sandbox);
   Task<> forget_and_demolish(SandboxPtr sandbox);
   Task<> linger(SandboxPtr sandbox);
+  static std::optional<WallTime> due(const Entry& entry);
+  Task<> pause(SandboxPtr sandbox, bool keeps_processes);
+  void expire(const SandboxPtr& sandbox);
   Task<> remove_expired();
 
   Fd directory_;
   Fd output_logs_;
+  Fd volumes_directory_;
   store::Catalog catalog_;
   image::HostImage host_image_;
   Workers catalog_thread_{1, Workers::Urgency::background};
   Workers log_thread_{1};
   sandbox::DiskWatchdog watchdog_;
   sandbox::Vault vault_;
+  sandbox::Spaces spaces_;
   Upkeep upkeep_;
   Keys keys_;
   gateway::Keyring keyring_;
@@ -138,8 +163,11 @@ class Engine {
   Workers cleaners_{2, Workers::Urgency::background};
   sandbox::Context context_;
   build::Library library_;
+  Templates templates_;
+  Volumes volumes_;
 
   std::map<Key, Entry> entries_;
+  std::map<std::string, SandboxPtr> by_id_;  // those that are whole
   Condition expiries_changed_;
   std::set<std::uint64_t> demolitions_;
   std::uint64_t demolitions_begun_ = 0;

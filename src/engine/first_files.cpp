@@ -83,7 +83,7 @@ Task<FirstFiles> gather_first_files(build::Library& library, const NewSandbox& r
   const bool is_alone = !files.tree.hash();
   const Ingested copied = co_await ingest(vault, request.owner, copy, settings.limits.disk.value_or(kMaxSize),
                                           /*to_mount=*/is_alone);
-  co_await check_beside_mounts(vault, copied.tree, settings.mounts);
+  co_await check_beside_mounts(vault, copied.tree, settings.all_mounts());
   files.project = copied.tree;
   if (is_alone) {
     files.tree = copied.tree;

@@ -23,14 +23,36 @@ void Rights::need_admin(std::string_view what) const {
     fail(Errc::permission_denied, "{} an admin key, and {} is not one", what, key_->name);
 }
 
+std::vector<Rule> Rights::open_rules() const {
+  std::vector<Rule> rules;
+  for (const Rule& top : ceiling_) {
+    try {
+      rules.push_back(Rule::parse(top.text(), Rule::Kind::world));
+    } catch (const Error&) {
+      continue;  // it is a private network
+    }
+  }
+  return rules;
+}
+
+std::vector<Rule> Rights::narrow(const Rule& rule) const {
+  std::vector<Rule> parts;
+  for (const Rule& top : open_rules()) {
+    if (auto part = rule.intersect(top)) parts.push_back(std::move(*part));
+  }
+  if (parts.empty() && is_admin() && ceiling_.empty()) parts.push_back(rule);
+  return parts;
+}
+
 void Rights::check_rule(const Rule& rule) const {
   if (rule.kind() != Rule::Kind::world) need_admin("private rules and routes need");
   if (key_ == nullptr || (key_->is_admin && ceiling_.empty()) ||
       std::ranges::any_of(ceiling_, [&](const Rule& top) { return top.covers(rule); })) {
     return;
   }
-  fail(Errc::permission_denied, "the key {} may not allow {}; it may allow {}", key_->name, rule.text(),
-       ceiling_.empty() ? "nothing, since it was made without --allow" : join(key_->ceiling, ", "));
+  fail(Errc::permission_denied, "the key {} may not allow {}; it may allow {}{}", key_->name, rule.text(),
+       ceiling_.empty() ? "nothing, since it was made without --allow" : join(key_->ceiling, ", "),
+       key_->is_local ? "; `cubby e2b env --allow RULE` changes that" : "");
 }
 
 void Rights::check_network(const sandbox::NetworkSettings& network) const {
@@ -81,7 +103,8 @@ const store::KeyRecord* Keys::named(const std::string& name) const {
 
 const store::KeyRecord* Keys::authenticate(std::string_view token) const {
   // How long a comparison of digests takes says nothing about a token.
-  const std::string digest = crypto::digest(token);
+  const std::string digest = crypto::digest(
+      token.starts_with("e2b_") ? fmt::format("cubby{}", token.substr(3)) : std::string(token));
   const auto found =
       std::ranges::find(by_owner_, digest, [](const auto& entry) { return entry.second.digest; });
   return found == by_owner_.end() ? nullptr : &found->second;

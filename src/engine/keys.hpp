@@ -12,6 +12,8 @@ namespace cubby::engine {
 
 // Whoever can open the Unix socket. They have no key, and no limit.
 constexpr const char* kLocalOwner = "local";
+// The name of the key that `cubby e2b env` makes for them.
+constexpr const char* kLocalKey = "e2b";
 
 std::string owner_of(const std::string& key_name);
 
@@ -22,6 +24,10 @@ class Rights {
   explicit Rights(const store::KeyRecord* key);
 
   bool is_admin() const { return key_ == nullptr || key_->is_admin; }
+  // What it may allow at public addresses, as far as its ceiling names that.
+  std::vector<gateway::Rule> open_rules() const;
+  // The parts of a rule that it may allow.
+  std::vector<gateway::Rule> narrow(const gateway::Rule& rule) const;
   void check_rule(const gateway::Rule& rule) const;
   void check_network(const sandbox::NetworkSettings& network) const;
   void check_settings(const sandbox::Settings& settings, const isolation::Limits& defaults) const;
@@ -42,6 +48,7 @@ class Keys {
   void put(const store::KeyRecord& key) { by_owner_[owner_of(key.name)] = key; }
   // Null if there is none. The first finds a revoked one too.
   const store::KeyRecord* named(const std::string& name) const;
+  // E2B's clients insist on their own prefix, so a token may have that in the place of ours.
   const store::KeyRecord* authenticate(std::string_view token) const;
   std::vector<store::KeyRecord> all() const;
   bool is_revoked(const std::string& owner) const;

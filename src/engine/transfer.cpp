@@ -38,7 +38,9 @@ ExportedJob exported(JobRecord job) {
           .duration_us = job.duration_us,
           .cpu_us = job.cpu_us,
           .peak_memory = job.peak_memory,
-          .output_bytes = job.output_bytes};
+          .output_bytes = job.output_bytes,
+          .key = job.key,
+          .before = job.before};
 }
 
 JobRecord imported(const ExportedJob& job, std::uint64_t number) {
@@ -49,6 +51,8 @@ JobRecord imported(const ExportedJob& job, std::uint64_t number) {
           .directory = job.directory,
           .terminal = job.terminal,
           .started = WallTime(Millis(job.started_ms)),
+          .key = job.key,
+          .before = job.before,
           .status = job.status,
           .exit_code = job.exit_code,
           .reason = job.reason,
@@ -80,7 +84,7 @@ void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
     if (const auto found = renamed.find(id); found != renamed.end()) id = found->second;
   };
   for (JobRecord& job : wanted.journal) {
-    if (catalog.has_job(job.id)) job.id = renamed[job.id] = random_id();
+    if (catalog.find_job(job.id)) job.id = renamed[job.id] = random_id();
   }
   for (Checkpoint& checkpoint : wanted.history) {
     if (catalog.checkpoints().find(checkpoint.id)) renamed[checkpoint.id] = random_id();
@@ -97,6 +101,7 @@ void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
     if (command.size() > 1) follow(command[1]);
     checkpoint.command = store::pack_command(command);
   }
+  for (JobRecord& job : wanted.journal) follow(job.before);
   follow(wanted.head);
 }
 
@@ -151,6 +156,7 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download) {
   settings.project.reset();
   settings.machine_id.clear();
   for (auto& [name, preset] : settings.network.presets) preset.logins.clear();
+  settings.network.header_rules.clear();
   Manifest manifest{
       .name = sandbox->record().name, .settings = sandbox::to_stored(settings), .head = head.checkpoint.id};
   std::vector<store::Pin> pins;
@@ -202,6 +208,9 @@ Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<s
   for (const isolation::Mount& mount : std::exchange(wanted.settings.mounts, {})) {
     result.warnings.push_back(fmt::format("the mount of {} on {} was not imported", mount.host, mount.guest));
   }
+  for (const sandbox::VolumeUse& volume : std::exchange(wanted.settings.volumes, {})) {
+    result.warnings.push_back(fmt::format("the volume {} on {} was not imported", volume.name, volume.guest));
+  }
   if (!std::exchange(wanted.settings.network, {}).empty()) {
     result.warnings.emplace_back(
         "its network rules and secrets were not imported; `cubby net allow` grants them");
@@ -214,10 +223,16 @@ Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<s
   if (name) wanted.name = std::move(name);
   wanted.settings.ttl.reset();
   wanted.settings.project.reset();
-  wanted.settings.throwaway = false;
+  wanted.settings.lease.reset();
+  wanted.settings.labels.clear();
+  wanted.settings.throwaway = wanted.settings.is_paused = false;
+  const std::string space = wanted.settings.space;
+  wanted.has_own_space = !space.empty();
   co_await engine.with_catalog([&](store::Catalog& catalog) { rename_clashes(catalog, wanted); });
   result.sandbox = co_await engine.create(std::move(wanted));
   collect.dismiss();
+  if (const std::string& given = result.sandbox->settings().space; given != space)
+    result.warnings.push_back(fmt::format("the space {} is taken, so its documents are in {}", space, given));
   std::string warning = co_await image_warning(vault, result.sandbox->recorder().head());
   if (!warning.empty()) result.warnings.push_back(std::move(warning));
   co_return result;

@@ -26,7 +26,7 @@ struct Subject {
   std::string sandbox;
   Checkpoint checkpoint;
   std::string holder;  // instead of those two
-  std::array<store::Pin, 2> trees;
+  std::array<store::Pin, 3> trees;
 };
 
 void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjects, Checked& checked) {
@@ -52,14 +52,26 @@ void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjec
   for (const Subject& next : subjects) {
     subject = &next;
     const std::size_t before = checked.damage.size();
-    const bool is_damaged =
-        reach.add(next.trees[0].hash()).damaged || reach.add(next.trees[1].hash()).damaged;
+    const bool is_damaged = std::ranges::any_of(
+        next.trees, [&](const store::Pin& tree) { return reach.add(tree.hash()).damaged; });
     if (is_damaged && checked.damage.size() == before)
       report("", "it has a damaged file that is named above");
   }
   for (const store::Hash& object : damaged) objects.forget(object);
   checked.checkpoints = static_cast<std::uint64_t>(std::ranges::count(subjects, "", &Subject::holder));
   checked.objects = reach.objects().size();
+}
+
+// A job with a key that has no end can run again only from the checkpoint before it.
+std::set<std::string> before_unfinished_keys(const std::vector<store::Checkpoint>& oldest_first) {
+  std::map<std::string, std::string> by_job;
+  for (const store::Checkpoint& mark : oldest_first) {
+    if (!mark.request.empty()) by_job[mark.job] = mark.parent;
+    if (!mark.key.empty() && mark.kind == store::Checkpoint::Kind::command) by_job.erase(mark.job);
+  }
+  std::set<std::string> found;
+  for (const auto& [job, before] : by_job) found.insert(before);
+  return found;
 }
 
 }  // namespace
@@ -116,8 +128,9 @@ std::uint64_t Upkeep::thin() {
   std::vector<std::string> chosen;
   for (const store::SandboxRecord& sandbox : sandboxes) {
     const std::uint64_t limit = sandbox::from_stored(sandbox.settings).limits.disk.value_or(kMaxSize);
-    std::ranges::move(sandbox::choose_to_thin(checkpoints.own(sandbox.id), spared, wall_now(),
-                                              vault_.settings().keep, limit),
+    const std::vector<store::Checkpoint> own = checkpoints.own(sandbox.id);
+    spared.merge(before_unfinished_keys(own));
+    std::ranges::move(sandbox::choose_to_thin(own, spared, wall_now(), vault_.settings().keep, limit),
                       std::back_inserter(chosen));
   }
   checkpoints.thin(chosen);
@@ -183,11 +196,16 @@ Task<Checked> Upkeep::check() {
         subjects.push_back(
             {.sandbox = sandbox.name,
              .checkpoint = {.id = checkpoint.id},
-             .trees = {vault_.objects().pin(checkpoint.tree), vault_.objects().pin(checkpoint.shared)}});
+             .trees = {vault_.objects().pin(checkpoint.tree), vault_.objects().pin(checkpoint.shared),
+                       vault_.objects().pin(checkpoint.state)}});
       }
     }
     for (const store::ImageRecord& image : catalog_.images().all())
       subjects.push_back({.holder = "the image " + image.name, .trees = {vault_.objects().pin(image.tree)}});
+    for (const store::SpaceRecord& space : catalog_.belongings().spaces())
+      subjects.push_back({.holder = "the space " + space.name, .trees = {vault_.objects().pin(space.tree)}});
+    for (const store::TemplateRecord& one : catalog_.belongings().templates())
+      subjects.push_back({.holder = "the template " + one.name, .trees = {vault_.objects().pin(one.tree)}});
     for (const store::Hash& tree : catalog_.images().step_trees()) {
       subjects.push_back({.holder = "a cached step, which `cubby gc --caches` drops",
                           .trees = {vault_.objects().pin(tree)}});
@@ -197,7 +215,7 @@ Task<Checked> Upkeep::check() {
   const auto read = [&] {
     check_trees(vault_.objects(), subjects, checked);
     for (const store::Hash& layer : vault_.layers().trees()) {
-      if (const auto path = vault_.verify_layer(layer)) {
+      if (const auto path = vault_.verify_layer(layer, sandbox::Vault::Occasion::check)) {
         checked.damage.push_back(
             {.path = *path,
              .problem = "a cached layer was damaged; it is dropped, and the sandboxes on it are stopped",

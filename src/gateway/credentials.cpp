@@ -87,6 +87,11 @@ void Credentials::add_to(http::Head& request, const Policy& policy) {
     // An echo could not be found in a compressed body.
     request.set("Accept-Encoding", "identity");
   }
+  if (const HeaderSet* set = is_verified_ ? policy.headers_for(destination_) : nullptr) {
+    for (const auto& [name, value] : set->headers) request.set(name, value);
+    for (const std::string& value : set->secrets) remember(value);
+    if (!set->secrets.empty()) request.set("Accept-Encoding", "identity");
+  }
   const Login* closest = nullptr;
   for (const Login& login : policy.logins) {
     if (login.url.is_secure == is_verified_ && is_at(login.url, destination_) &&

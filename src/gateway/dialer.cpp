@@ -11,6 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kPatience = 20s;
 constexpr auto kPatienceWithOthersLeft = 3s;
+constexpr const char* kDenied = "its address is in a network that the sandbox is denied";
 
 void add_login(http::Head& request, const Url& proxy) {
   if (!proxy.credentials.empty())
@@ -37,9 +38,14 @@ Task<> Dialer::dial(Destination destination, Reach reach) {
   // The proxy resolves the name for itself, and may know names that we do not.
   const Resolver::Answer answer = co_await resolver_.resolve(destination.host, is_cut_);
   for (const auto& one : answer.addresses) vetted({.addresses = {one}}, reach);
+  keep_undenied(vetted(answer, reach));
+  if (addresses_.size() < answer.addresses.size()) throw Refusal(kDenied);
+  if (addresses_.empty() && is_denied_(std::nullopt))
+    throw Refusal("only the proxy knows its address, which may be one that the sandbox is denied");
   const Destination at{.host = proxy->host, .port = proxy->port};
   try {
-    co_await dial_directly(at, Reach::internal);
+    const Resolver::Answer own = co_await resolver_.resolve(at.host, is_cut_);
+    co_await connect_to(vetted(own, Reach::internal), at.port, own.problem);
   } catch (const Error& error) {
     fail(Errc::unavailable, "the proxy {}: {}", at.text(), error.what());
   }
@@ -52,11 +58,19 @@ Task<> Dialer::dial(Destination destination, Reach reach) {
 
 Task<> Dialer::dial_directly(Destination destination, Reach reach) {
   const Resolver::Answer answer = co_await resolver_.resolve(destination.host, is_cut_);
-  std::string problem = answer.problem;
-  const std::vector<Address> addresses = vetted(answer, reach);
+  keep_undenied(vetted(answer, reach));
+  co_await connect_to(addresses_, destination.port, answer.problem);
+}
+
+void Dialer::keep_undenied(std::vector<Address> addresses) {
+  if (std::erase_if(addresses, is_denied_) > 0 && addresses.empty()) throw Refusal(kDenied);
+  addresses_ = std::move(addresses);
+}
+
+Task<> Dialer::connect_to(std::vector<Address> addresses, std::uint16_t port, std::string problem) {
   for (const Address& address : addresses) {
     if (is_cut_) break;
-    const Endpoint endpoint{.address = address, .port = destination.port};
+    const Endpoint endpoint{.address = address, .port = port};
     const Millis patience = &address == &addresses.back() ? kPatience : kPatienceWithOthersLeft;
     try {
       stream_ = std::make_unique<Stream>(make_inet_socket(address));

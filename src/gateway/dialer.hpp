@@ -29,6 +29,13 @@ class Dialer {
  public:
   Dialer(Resolver& resolver, const Proxies& proxies) : resolver_(resolver), proxies_(proxies) {}
 
+  // It is given no address if only a proxy will know that.
+  using Denies = std::function<bool(const std::optional<Address>&)>;
+  // From now on it refuses an address of which this is true.
+  void avoid(Denies is_denied) { is_denied_ = std::move(is_denied); }
+  // Those that the host was found at, and that the connection may therefore lead to.
+  const std::vector<Address>& addresses() const { return addresses_; }
+
   // Throws a Refusal if it has no address within `reach`, and another Error if it cannot be reached.
   Task<> dial(Destination destination, Reach reach);
   // The same, never through a proxy.
@@ -45,10 +52,14 @@ class Dialer {
 
  private:
   Task<> open_tunnel(Url proxy, Destination destination);
+  Task<> connect_to(std::vector<Address> addresses, std::uint16_t port, std::string problem);
+  void keep_undenied(std::vector<Address> addresses);
 
   Resolver& resolver_;
   const Proxies& proxies_;
   std::unique_ptr<Stream> stream_;
+  Denies is_denied_ = [](const std::optional<Address>& /*unused*/) { return false; };
+  std::vector<Address> addresses_;
   std::string input_;
   std::optional<Url> http_proxy_;
   bool is_cut_ = false;

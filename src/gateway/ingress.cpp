@@ -6,11 +6,10 @@
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/host.hpp"
-#include "base/log.hpp"
-#include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "crypto/sealer.hpp"
+#include "gateway/loopback.hpp"
 
 namespace cubby::gateway {
 namespace {
@@ -20,9 +19,6 @@ using store::ShareRecord;
 
 constexpr const char* kPortFile = "ingress-port";
 constexpr auto kFirstRequestPatience = 15s;
-// Below those that the kernel hands out, one of which might be taken by the time the daemon starts again.
-constexpr unsigned kFirstPort = 20000;
-constexpr unsigned kPortCount = 10000;
 
 bool is_current(const ShareRecord& share) {
   return !share.expiry || *share.expiry > wall_now();
@@ -48,40 +44,16 @@ struct Ingress::Visit {
   Ticket ticket;  // of the request that is waiting
 };
 
-void Ingress::listen_on_loopback() {
-  const std::string path = join_path(home_, kPortFile);
-  const auto last = parse_number<std::uint16_t>(trim(read_file_if_exists(AT_FDCWD, path).value_or("")));
-  for (int tries = 0; listeners_.empty(); ++tries) {
-    const unsigned chance = parse_number<unsigned>(random_hex(6), 16).value_or(0);
-    port_ = tries == 0 && last ? *last : static_cast<std::uint16_t>(kFirstPort + chance % kPortCount);
-    // A browser tries both addresses, so another user must not be left the second.
-    for (const Address& address : {kLoopback, kLoopback6}) {
-      try {
-        listeners_.push_back(std::make_unique<Stream>(listen_tcp({.address = address, .port = port_})));
-      } catch (const Error& error) {
-        if (error.os_error() != EADDRINUSE && address.is_v6) break;
-        listeners_.clear();
-        if (error.os_error() != EADDRINUSE || tries == 50) throw;
-        break;
-      }
-    }
-  }
-  if (last == port_) return;
-  if (last) log::warn("port {} is taken, so shared URLs now have the port {}", *last, port_);
-  Rollback give_up{[&] { listeners_.clear(); }};
-  write_file(AT_FDCWD, path, fmt::format("{}\n", port_));
-  give_up.dismiss();
-}
-
 void Ingress::listen() {
   if (!listeners_.empty() || stopping_) return;
   if (settings_.listen) {
     Fd socket = in_context("ingress.listen in config.yaml", [&] { return listen_tcp(*settings_.listen); });
     listeners_.push_back(std::make_unique<Stream>(std::move(socket)));
-    port_ = local_endpoint(listeners_[0]->fd()).port;
   } else {
-    listen_on_loopback();
+    for (Fd& socket : listen_on_loopback(join_path(home_, kPortFile), "shared URLs"))
+      listeners_.push_back(std::make_unique<Stream>(std::move(socket)));
   }
+  port_ = local_endpoint(listeners_[0]->fd()).port;
   for (const auto& listener : listeners_) tasks_.spawn("accepting visitors", accept_all(*listener));
 }
 

@@ -46,7 +46,6 @@ class Ingress {
     std::string token;  // if it came in the URL, and is to become a cookie
   };
 
-  void listen_on_loopback();
   void make_room() const;
   Task<> accept_all(Stream& listener);
   Task<> serve(Fd socket);

@@ -101,13 +101,13 @@ const crypto::TlsClient& Keyring::verifier() {
 
 store::SecretRecord Keyring::seal_secret(std::string owner, std::string name,
                                          const std::vector<std::string>& hosts, std::string_view value) {
-  check_secret_name(name);
   check_credential(value);
-  if (hosts.empty() || hosts.size() > kMaxHosts) {
-    fail(Errc::invalid_argument, "a secret needs 1 to {} hosts that it may be sent to; give --host",
-         kMaxHosts);
-  }
+  if (hosts.size() > kMaxHosts) fail(Errc::invalid_argument, "a secret can have {} hosts", kMaxHosts);
+  if (!hosts.empty()) check_secret_name(name);
   store::SecretRecord secret{.owner = std::move(owner), .name = std::move(name), .updated = wall_now()};
+  const store::SecretRecord* old = find(secret.owner, secret.name);
+  secret.created = old != nullptr ? old->created : secret.updated;
+  secret.version = old != nullptr ? old->version + 1 : 1;
   for (const std::string& host : hosts) secret.hosts.push_back(Rule::parse_for_secret(host).text());
   secret.sealed = sealer().seal(value, purpose_of(secret));
   return secret;

@@ -1,5 +1,7 @@
 #include "gateway/passage.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "gateway/credentials.hpp"
 #include "http/relay.hpp"
@@ -30,11 +32,23 @@ Passage::Passage(Surroundings surroundings, Fd socket, Destination destination, 
       client_(std::move(socket)),
       destination_(std::move(destination)),
       rule_(std::move(rule)),
-      dialer_(around_.resolver, around_.commons.proxies) {}
+      dialer_(around_.resolver, around_.commons.proxies) {
+  dialer_.avoid([this](const std::optional<Address>& address) { return is_denied(address); });
+}
+
+bool Passage::is_denied(const std::optional<Address>& address) const {
+  const Policy::Permit* permit = policy().find(destination_);
+  if (permit == nullptr || permit->except.empty()) return false;
+  if (!address) return true;
+  return permit->excepts(*address) &&
+         policy().find({.host = address->text(), .port = destination_.port}) == nullptr;
+}
 
 bool Passage::is_allowed() const {
   const Policy::Permit* now = policy().find(destination_);
-  return now != nullptr && now->rule.kind() >= rule_.kind() && now->rule.target() == rule_.target();
+  return now != nullptr && now->rule.kind() >= rule_.kind() && now->rule.target() == rule_.target() &&
+         std::ranges::none_of(dialer_.addresses(),
+                              [this](const Address& address) { return is_denied(address); });
 }
 
 void Passage::cut() {

@@ -33,6 +33,7 @@ class Passage {
   void cut();
 
  private:
+  bool is_denied(const std::optional<Address>& address) const;
   Task<> carry();
   Task<bool> client_speaks_first();
   Task<> carry_opaque(std::string seen, Opening opening);

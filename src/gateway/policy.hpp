@@ -23,20 +23,33 @@ struct Login {
   std::string authorization;
 };
 
+// For every request to those hosts over TLS, unless others are for fewer hosts.
+struct HeaderSet {
+  Rule hosts;
+  std::vector<std::pair<std::string, std::string>> headers;
+  std::vector<std::string> secrets;  // the values that went into them
+};
+
 struct Policy {
   struct Permit {
     Rule rule;
     std::string origin;  // as the log shows it
+    std::vector<Cidr> except;
+
+    bool excepts(const Address& address) const;
   };
 
   std::vector<Permit> permits;
   std::vector<Secret> secrets;
   std::vector<Login> logins;
+  std::vector<HeaderSet> header_sets;
 
   // Whether any rule has that name, on any port.
   bool knows(std::string_view name) const;
   // Null if it is denied.
   const Permit* find(const Destination& destination) const;
+  // Null if there are none.
+  const HeaderSet* headers_for(const Destination& destination) const;
   // Whether TLS to it ends at the gateway, so that a credential can be added.
   bool intercepts(const Destination& destination) const;
   // Whether a mirror there has a login, with TLS or without.

@@ -149,4 +149,14 @@ bool Rule::covers(const Rule& other) const {
   return other.scope_ != Scope::all && bits_ <= other.bits_ && matches(other.name_);
 }
 
+std::optional<Rule> Rule::intersect(const Rule& other) const {
+  if (!has_port(other.port_) && !other.has_port(port_)) return std::nullopt;
+  Rule ours = *this;
+  Rule theirs = other;
+  ours.port_ = theirs.port_ = has_port(other.port_) ? other.port_ : port_;
+  theirs.kind_ = kind_;
+  if (theirs.covers(ours)) return ours;
+  return ours.covers(theirs) ? std::optional(theirs) : std::nullopt;
+}
+
 }  // namespace cubby::gateway

@@ -42,6 +42,9 @@ class Rule {
   // Whether it matches all that `other` does.
   bool covers(const Rule& other) const;
 
+  // What both match, with this one's kind.
+  std::optional<Rule> intersect(const Rule& other) const;
+
   bool operator==(const Rule&) const = default;
 
  private:

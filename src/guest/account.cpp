@@ -1,9 +1,13 @@
 #include "guest/account.hpp"
 
 #include <grp.h>
+#include <linux/capability.h>
+#include <sys/fsuid.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
@@ -62,8 +66,7 @@ Account find_account(std::string_view user, std::string_view passwd, std::string
     account.uid = account.gid = number(user_key);
     if (account.uid == 0) account.home = "/root";
   } else {
-    fail(Errc::invalid_argument, "the sandbox has no user {}; its /etc/passwd lists them",
-         in_quotes(user_key));
+    fail(Errc::invalid_argument, "{} {}; its /etc/passwd lists them", kNoSuchUser, in_quotes(user_key));
   }
 
   if (!group_key.empty()) {
@@ -101,6 +104,29 @@ void become(const Account& account) {
        "root; see "
        "`cubby doctor`",
        in_quotes(account.name), account.uid, account.gid);
+}
+
+void make_files_as(const Account& account) {
+  ::setfsgid(account.gid);
+  ::setfsuid(account.uid);
+  // That has dropped the capabilities over files from the effective set.
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> sets{};
+  check(::syscall(SYS_capget, &header, sets.data()), "read the capabilities");
+  for (__user_cap_data_struct& set : sets) set.effective = set.permitted;
+  check(::syscall(SYS_capset, &header, sets.data()), "keep root's capabilities");
+}
+
+Names::Names() {
+  const std::string passwd = read_table("/etc/passwd");
+  const std::string group = read_table("/etc/group");
+  for (const Row& row : rows_of(passwd, 7)) users_.emplace(number(row[2]), row[0].substr(0, 256));
+  for (const Row& row : rows_of(group, 4)) groups_.emplace(number(row[2]), row[0].substr(0, 256));
+}
+
+std::string Names::name_in(const std::map<id_t, std::string>& names, id_t id) {
+  const auto found = names.find(id);
+  return found == names.end() ? std::to_string(id) : found->second;
 }
 
 }  // namespace cubby::guest

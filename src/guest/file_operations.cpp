@@ -34,18 +34,6 @@ std::size_t read_upload(std::span<char> buffer) {
   return count;
 }
 
-void require_regular(const struct stat& status, const std::string& path) {
-  if (S_ISREG(status.st_mode)) return;
-  fail(Errc::invalid_argument, "{} is {}", path,
-       S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-}
-
-struct stat must_stat(const std::string& path, int flags) {
-  struct stat status{};
-  check(::fstatat(AT_FDCWD, path.c_str(), &status, flags), "find {}", path);
-  return status;
-}
-
 void read_out(const std::string& path) {
   require_regular(must_stat(path, 0), path);
   const Fd file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK);
@@ -68,8 +56,7 @@ void write_in(const std::string& given, const std::string& mode) {
   const Fd file(
       check(::open(fresh.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "write {}", path));
   Rollback discard{[&] { ::unlink(fresh.c_str()); }};
-  std::vector<char> buffer(64_KiB);
-  while (const std::size_t count = read_upload(buffer)) write_all(file.get(), {buffer.data(), count}, path);
+  copy_upload(file.get(), path);
   if (existing) std::ignore = ::fchown(file.get(), existing->st_uid, existing->st_gid);
   const mode_t permissions = parse_number<mode_t>(mode, 8).value_or(existing ? existing->st_mode : 0644);
   check(::fchmod(file.get(), permissions & 07777U), "set the mode of {}", path);
@@ -77,26 +64,10 @@ void write_in(const std::string& given, const std::string& mode) {
   discard.dismiss();
 }
 
-void emit_info(int dir, const std::string& path, const struct stat& status) {
-  const auto seconds = static_cast<std::uint64_t>(std::max<time_t>(status.st_mtim.tv_sec, 0));
-  const wire::FileInfo info{
-      .name = base_name(path),
-      .mode = status.st_mode,
-      .size = static_cast<std::uint64_t>(status.st_size),
-      .uid = status.st_uid,
-      .gid = status.st_gid,
-      .modified_ms = seconds * 1000 + static_cast<std::uint64_t>(status.st_mtim.tv_nsec) / 1'000'000,
-      .link_target = S_ISLNK(status.st_mode) ? read_link(dir, path) : "",
-      .leads_to_directory = S_ISDIR(status.st_mode) || (S_ISLNK(status.st_mode) && is_directory(dir, path))};
-  std::string record;
-  wire::append_message(record, info);
-  emit(record);
-}
-
 void list(const std::string& path) {
   const Fd dir = open_dir(AT_FDCWD, path);
   for (const std::string& name : list_dir(dir.get())) {
-    if (const auto status = stat_at(dir.get(), name)) emit_info(dir.get(), name, *status);
+    if (const auto status = stat_at(dir.get(), name)) emit_record(info_of(dir.get(), name, *status));
   }
 }
 
@@ -153,6 +124,36 @@ void remove(std::string path, bool recursive) {
 
 }  // namespace
 
+void require_regular(const struct stat& status, const std::string& path) {
+  if (S_ISREG(status.st_mode)) return;
+  fail(Errc::invalid_argument, "{} is {}", path,
+       S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+}
+
+struct stat must_stat(const std::string& path, int flags) {
+  struct stat status{};
+  check(::fstatat(AT_FDCWD, path.c_str(), &status, flags), "find {}", path);
+  return status;
+}
+
+void copy_upload(int file, const std::string& path) {
+  std::vector<char> buffer(64_KiB);
+  while (const std::size_t count = read_upload(buffer)) write_all(file, {buffer.data(), count}, path);
+}
+
+wire::FileInfo info_of(int dir, const std::string& path, const struct stat& status) {
+  const auto seconds = static_cast<std::uint64_t>(std::max<time_t>(status.st_mtim.tv_sec, 0));
+  return {
+      .name = base_name(path),
+      .mode = status.st_mode,
+      .size = static_cast<std::uint64_t>(status.st_size),
+      .uid = status.st_uid,
+      .gid = status.st_gid,
+      .modified_ms = seconds * 1000 + static_cast<std::uint64_t>(status.st_mtim.tv_nsec) / 1'000'000,
+      .link_target = S_ISLNK(status.st_mode) ? read_link(dir, path) : "",
+      .leads_to_directory = S_ISDIR(status.st_mode) || (S_ISLNK(status.st_mode) && is_directory(dir, path))};
+}
+
 void run_file_operation(wire::Operation operation, const std::vector<std::string>& arguments) {
   using enum wire::Operation;
   const std::string& path = arguments.at(0);
@@ -167,7 +168,7 @@ void run_file_operation(wire::Operation operation, const std::vector<std::string
     case list:
       return guest::list(path);
     case stat:
-      return emit_info(AT_FDCWD, path, must_stat(path, AT_SYMLINK_NOFOLLOW));
+      return emit_record(info_of(AT_FDCWD, path, must_stat(path, AT_SYMLINK_NOFOLLOW)));
     case move:
       return guest::move(path, option);
     case remove:
@@ -182,6 +183,10 @@ void run_file_operation(wire::Operation operation, const std::vector<std::string
       return guest::unpack(path);
     case answer:
       return relay_caller();
+    case survey:
+      return guest::survey(path, parse_number<unsigned>(option).value_or(0));
+    case overwrite:
+      return guest::overwrite(path, arguments.at(1), std::span(arguments).subspan(2));
     case command:
       break;
   }

@@ -77,17 +77,15 @@ class Watch {
       emit(Change::created, path);
       if (recursive_ && has(IN_ISDIR) && add(path) >= 0) add_beneath(path, /*announce=*/true);
     } else if (has(IN_DELETE | IN_MOVED_FROM)) {
-      emit(Change::removed, path);
+      emit(Change::removed, path, has(IN_MOVED_FROM));
       if (has(IN_ISDIR) && has(IN_MOVED_FROM)) forget(path);
     } else {
       emit(has(IN_MODIFY) ? Change::written : Change::attributes, path);
     }
   }
 
-  static void emit(Change change, const std::string& path) {
-    std::string record;
-    wire::append_message(record, wire::FileEvent{.change = change, .path = path});
-    write_all(STDOUT_FILENO, record, "a file event");
+  static void emit(Change change, const std::string& path, bool is_move = false) {
+    emit_record(wire::FileEvent{.change = change, .path = path, .is_move = is_move});
   }
 
   std::string root_;

@@ -121,6 +121,9 @@ void Guest::dispatch(const wire::RawMessage& message) {
       return terminate();
     case KillAll::kType:
       return kill_all();
+    case HoldTime::kType:
+      for (auto& [id, task] : tasks_) task.hold_time(wire::decode<HoldTime>(message.payload).is_held);
+      return;
     default:
       return;
   }

@@ -45,7 +45,7 @@ std::vector<std::string> environment_for(const Account& account, std::vector<std
 
 void enter_directory(const std::string& directory) {
   if (::chdir(directory.c_str()) == 0) return;
-  fail(Errc::invalid_argument, "cannot enter the working directory {}: {}; choose another with -w",
+  fail(Errc::invalid_argument, "cannot enter the working directory {}: {}; choose another",
        in_quotes(directory), std::generic_category().message(errno));
 }
 
@@ -179,7 +179,11 @@ wire::Exit run_task(const wire::Start& start, std::array<int, 3> stdio, int repo
       std::ignore = ::fchown(fd, account.uid, static_cast<gid_t>(-1));
     }
   }
-  become(account);
+  if (start.overrides_permissions) {
+    make_files_as(account);
+  } else {
+    become(account);
+  }
   enter_directory(start.directory);
   if (start.operation == wire::Operation::command) {
     return run_command(start, account, report, oom_score.get());

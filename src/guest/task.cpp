@@ -95,6 +95,7 @@ void Task::launch(const wire::Start& start, Fd caller) {
 }
 
 void Task::handle(const wire::Input& input) {
+  has_had_input_ = true;
   if (input.data.empty()) return;
   in_mid_line_ = !input.data.ends_with('\n');
   pending_input_.append(input.data);
@@ -186,9 +187,13 @@ void Task::resume(std::string& outbox) {
   sent_ = output_.start();
   told_started_ = told_exit_ = false;
   input_ack_ = {};
-  wire::append_message(
-      outbox,
-      wire::Resume{.task = id_, .note = note_, .offset = sent_, .input_pending = pending_input_.size()});
+  hold_time(false);
+  wire::append_message(outbox, wire::Resume{.task = id_,
+                                            .note = note_,
+                                            .offset = sent_,
+                                            .input_pending = pending_input_.size(),
+                                            .has_had_input = has_had_input_,
+                                            .takes_input = !exit_ && input_ && !input_ended_});
 }
 
 void Task::add_waits(std::vector<pollfd>& waits) const {
@@ -274,6 +279,13 @@ void Task::conclude(wire::Exit exit) {
   timeout_.reset();
 }
 
+void Task::hold_time(bool is_held) {
+  if (is_held && timeout_) time_left_ = *timeout_ - Clock::now();
+  if (is_held) return timeout_.reset();
+  if (time_left_ && !exit_) timeout_ = Clock::now() + *time_left_;
+  time_left_.reset();
+}
+
 std::optional<Clock::time_point> Task::deadline() const {
   return next_kill_ ? next_kill_ : timeout_;
 }
@@ -289,7 +301,7 @@ void Task::on_time(Clock::time_point now) {
 void Task::tell(std::string& outbox, bool alone) {
   if (!released_) {
     if (started_ && !std::exchange(told_started_, true)) {
-      wire::append_message(outbox, wire::Started{.task = id_});
+      wire::append_message(outbox, wire::Started{.task = id_, .pid = static_cast<std::uint32_t>(command_)});
     }
     if (input_ack_.count > 0 || input_ack_.closed) {
       input_ack_.task = id_;

@@ -46,6 +46,7 @@ class Task {
   void add_waits(std::vector<pollfd>& waits) const;
   void on_ready(int fd);
   std::optional<Clock::time_point> deadline() const;
+  void hold_time(bool is_held);
   void on_time(Clock::time_point now);
 
   // Appends what there is to tell the daemon, with one chunk of output at most.
@@ -73,6 +74,7 @@ class Task {
   bool has_terminal_;
   Clock::time_point began_ = Clock::now();
   std::optional<Clock::time_point> timeout_;
+  std::optional<Clock::duration> time_left_;  // in its place, while time is held
 
   pid_t shepherd_ = 0;
   pid_t command_ = 0;
@@ -85,6 +87,7 @@ class Task {
 
   Fd input_;
   std::string pending_input_;
+  bool has_had_input_ = false;
   bool input_ended_ = false;
   bool in_mid_line_ = false;
   wire::InputAck input_ack_;

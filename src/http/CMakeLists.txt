@@ -1,1 +1,1 @@
-cubby_folder(SOURCES exchange.cpp message.cpp reader.cpp relay.cpp request.cpp server.cpp USES base async)
+cubby_folder(SOURCES exchange.cpp forward.cpp message.cpp multipart.cpp reader.cpp relay.cpp request.cpp server.cpp USES base async)

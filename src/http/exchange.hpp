@@ -58,6 +58,13 @@ class Exchange {
   // Answers 101. The connection then has no more requests, and is the caller's to use.
   Task<Connection*> switch_protocols(std::string protocol);
 
+  // For a response that the caller writes to the connection, and then ends if it was whole.
+  Connection& answer_directly() {
+    begun_ = true;
+    return connection_;
+  }
+  void end_direct_answer() { finished_ = true; }
+
   // While the result lives, `callback` runs when the client hangs up, or at once if it has.
   struct Unwatch {
     void operator()(Connection* connection) const { connection->on_gone = nullptr; }

@@ -31,6 +31,7 @@ struct Mount {
   std::string host;
   std::string guest;
   bool read_only = false;
+  bool is_volume = false;  // it is in the home, and its files have the sandbox's own ids
 };
 
 }  // namespace cubby::isolation

@@ -47,6 +47,12 @@ struct MachineSpec {
   bool disposable = false;
 };
 
+struct Usage {
+  std::uint64_t cpu_us = 0;  // of its processes, and of those that they have waited for
+  std::uint64_t memory = 0;
+  std::uint64_t cache = 0;  // of files, beyond that
+};
+
 // While it lives, a machine's processes stand still.
 class Freeze {
  public:
@@ -72,6 +78,7 @@ class Machine {
   // Disk that is held by files that are deleted but still open.
   virtual std::uint64_t deleted_file_bytes() const = 0;
   virtual tree::MountedRoot files(const image::Image& image) const = 0;
+  virtual Usage usage() const = 0;
   virtual tree::OpenFiles open_files() const = 0;
   virtual std::unique_ptr<Freeze> freeze() const = 0;
 

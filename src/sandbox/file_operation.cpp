@@ -30,6 +30,15 @@ Task<std::string> FileOperation::read() {
   co_return data;
 }
 
+Task<std::string> FileOperation::read_all(std::size_t limit) {
+  std::string all;
+  for (std::string part = co_await read(); !part.empty(); part = co_await read()) {
+    all += part;
+    if (all.size() > limit) fail(Errc::too_large, "it is over the limit of {}", format_size(limit));
+  }
+  co_return all;
+}
+
 void FileOperation::cancel() {
   cancelled_ = true;
   cursor_.cancel();
@@ -50,6 +59,11 @@ Task<> FileOperation::upload(Upload source) {
   }
   task_->close_input();
   co_await finish();
+}
+
+Task<> FileOperation::upload_all(std::string contents) {
+  const Upload source = [&]() -> Task<std::string> { co_return std::exchange(contents, {}); };
+  co_await upload(source);
 }
 
 }  // namespace cubby::sandbox

@@ -9,6 +9,14 @@
 
 namespace cubby::sandbox {
 
+struct FileRequest {
+  wire::Operation operation = wire::Operation::read;
+  std::string path;  // a relative one starts at /workspace
+  std::vector<std::string> options;
+  std::string user = "root";
+  bool overrides_permissions = false;
+};
+
 // A file operation that runs in the guest. Destroying it before its end aborts it.
 class FileOperation {
  public:
@@ -18,12 +26,15 @@ class FileOperation {
 
   // The next part of its output; empty at the end. Throws if it has failed.
   Task<std::string> read();
+  // Throws if there is more than that.
+  Task<std::string> read_all(std::size_t limit);
   // Makes read() return as if at the end.
   void cancel();
 
   // For those that have no output. Both wait for the end, and throw if it has failed.
   Task<> finish();
   Task<> upload(Upload source);
+  Task<> upload_all(std::string contents);
 
  private:
   void check_outcome() const;

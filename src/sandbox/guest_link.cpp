@@ -98,6 +98,7 @@ void GuestLink::resume(const wire::Resume& resume) {
   const auto& on_task = takeover_->on_task;
   const auto task =
       std::make_shared<GuestTask>(shared_from_this(), resume.task, resume.offset, resume.input_pending);
+  task->on(resume);
   tasks_[resume.task] = task;
   on_task(task, resume.note);
 }

@@ -78,6 +78,7 @@ Task<bool> GuestTask::write_input(std::string data, const bool* give_up) {
       continue;
     }
     send(wire::Input{.data = part});
+    has_had_input_ = true;
     input_pending_ += part.size();
     rest.remove_prefix(part.size());
   }
@@ -86,9 +87,16 @@ Task<bool> GuestTask::write_input(std::string data, const bool* give_up) {
 
 void GuestTask::close_input() {
   if (!has_ended()) send(wire::CloseInput{});
+  input_ended_ = true;
 }
 
-void GuestTask::on(const wire::Started& /*unused*/) {
+void GuestTask::on(const wire::Resume& resume) {
+  has_had_input_ = resume.has_had_input;
+  input_ended_ = !resume.takes_input;
+}
+
+void GuestTask::on(const wire::Started& started) {
+  pid_ = started.pid;
   started_ = true;
   state_changed_.notify();
 }

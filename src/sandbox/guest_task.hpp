@@ -40,6 +40,8 @@ class GuestTask {
 
   wire::TaskId id() const { return id_; }
   bool has_started() const { return started_; }
+  // As the sandbox sees it; 0 if it has none.
+  std::uint32_t pid() const { return pid_; }
   bool has_ended() const { return exit_ || lost_; }
   // Nothing if the machine went away first.
   const std::optional<wire::Exit>& exit() const { return exit_; }
@@ -56,6 +58,8 @@ class GuestTask {
   // Waits for credit. False when the task takes no more, or once `*give_up` is set and wake() is called.
   Task<bool> write_input(std::string data, const bool* give_up = nullptr);
   void close_input();
+  bool takes_input() const { return !has_ended() && !input_closed_ && !input_ended_; }
+  bool has_had_input() const { return has_had_input_; }
   void wake() { input_changed_.notify(); }
 
   // After a Release that comes before the Exit, which then never does.
@@ -71,7 +75,8 @@ class GuestTask {
   }
 
   // From the link.
-  void on(const wire::Started& /*unused*/);
+  void on(const wire::Resume& resume);
+  void on(const wire::Started& started);
   void on(const wire::Output& output);
   void on(const wire::InputAck& ack);
   void on(const wire::Exit& exit);
@@ -84,6 +89,7 @@ class GuestTask {
   std::shared_ptr<GuestLink> link_;
   wire::TaskId id_;
   bool started_ = false;
+  std::uint32_t pid_ = 0;
   bool lost_ = false;
   std::optional<wire::Exit> exit_;
   Condition state_changed_;
@@ -93,7 +99,9 @@ class GuestTask {
   Condition output_changed_;
 
   std::uint64_t input_pending_;
-  bool input_closed_ = false;
+  bool has_had_input_ = false;
+  bool input_closed_ = false;  // by the task
+  bool input_ended_ = false;
   Condition input_changed_;
 };
 

@@ -13,6 +13,19 @@ constexpr int kTimedOut = 124;
 constexpr int kOwnFailure = 125;
 constexpr int kSignalBase = 128;
 
+std::vector<std::string> abridged(const std::vector<std::string>& argv) {
+  std::vector<std::string> kept;
+  std::size_t room = 32_KiB;
+  for (const std::string& argument : argv) {
+    if (argument.size() >= room) {
+      kept.push_back(argument.substr(0, room) + "...");
+      break;
+    }
+    room -= kept.emplace_back(argument).size() + 1;
+  }
+  return kept;
+}
+
 void mark_lost(store::JobRecord& record, const std::string& reason) {
   record.status = JobStatus::interrupted;
   record.exit_code = kSignalBase + SIGKILL;
@@ -29,7 +42,13 @@ Task<> Job::started() const {
 }
 
 Task<> Job::finished() {
-  while (running()) co_await concluded_.wait();
+  while (!is_finished()) co_await concluded_.wait();
+}
+
+void Job::settle(const std::string& problem) {
+  if (!problem.empty() && record_.status != JobStatus::interrupted) mark_lost(record_, problem);
+  is_settled_ = true;
+  concluded_.notify();
 }
 
 void Job::set_changes(std::optional<snapshot::ChangeList> changes) {
@@ -47,6 +66,12 @@ void Job::close_input() {
   if (!takes_input()) return;
   task_->close_input();
   has_input_ = record_.terminal;
+}
+
+void Job::lose_input(bool was_promised) {
+  if (!record_.key.empty() && task_->takes_input() && (was_promised || task_->has_had_input()))
+    interrupt("its input was cut off");
+  close_input();
 }
 
 void Job::interrupt(const std::string& reason) {
@@ -90,7 +115,7 @@ void Job::conclude(bool memory_ran_out) {
     const int own_code = record_.exit_code;
     mark_lost(record_, interruption_);
     if (own_code != 0) record_.exit_code = own_code;
-  } else if (memory_ran_out) {
+  } else if (memory_ran_out && (task_->exit() || record_.key.empty())) {
     record_.status = JobStatus::out_of_memory;
     record_.reason = "the sandbox went over its memory limit";
   }

@@ -25,6 +25,8 @@ class Job {
   const store::JobRecord& record() const { return record_; }
   const std::shared_ptr<GuestTask>& task() const { return task_; }
   bool running() const { return record_.status == store::JobStatus::running; }
+  // Its result is final. With a key, that is once it has been committed, or could not be.
+  bool is_finished() const { return !running() && (record_.key.empty() || is_settled_ || !task_); }
   bool takes_input() const { return running() && has_input_; }
   // For the calls that make sense only while it runs.
   GuestTask& running_task() const;
@@ -33,6 +35,8 @@ class Job {
   Task<> started() const;
   Task<> finished();
   void close_input();
+  // Whoever gave it input is gone. If some had come, or `was_promised`, a key must not count it as done.
+  void lose_input(bool was_promised);
 
   // Cubby is about to end it, for a reason that is not the job's own.
   void interrupt(const std::string& reason);
@@ -43,6 +47,10 @@ class Job {
   bool was_killed() const { return was_killed_; }
   // Once the task has ended.
   void conclude(bool memory_ran_out);
+  // For one with a key: its result is committed, or else this is why not.
+  void settle(const std::string& problem);
+  const std::string& remark() const { return remark_; }
+  void set_remark(std::string remark) { remark_ = std::move(remark); }
 
   const Baseline& baseline() const { return baseline_; }
   void set_baseline(Baseline baseline) { baseline_ = std::move(baseline); }
@@ -60,6 +68,8 @@ class Job {
   std::shared_ptr<GuestTask> task_;
   bool has_input_;
   bool was_killed_ = false;
+  bool is_settled_ = false;
+  std::string remark_;
   std::string interruption_;
   Condition concluded_;
   Baseline baseline_;
@@ -69,6 +79,8 @@ class Job {
   std::optional<snapshot::ChangeList> changes_;
 };
 
+// As much of a command as a record keeps.
+std::vector<std::string> abridged(const std::vector<std::string>& argv);
 // For a job whose machine went away without a word.
 void mark_lost(store::JobRecord& record, const std::string& reason);
 

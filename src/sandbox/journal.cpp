@@ -17,7 +17,8 @@ using store::JobRecord;
 
 // A job that ends sooner is written to the catalog once, not twice.
 constexpr auto kRecordStartAfter = 10ms;
-constexpr std::size_t kMaxRecordedCommand = 32_KiB;
+constexpr std::size_t kMaxRemark = 32_KiB;
+constexpr std::size_t kMaxRecent = 16;
 constexpr std::uint64_t kLogBudget = 256_MiB;
 constexpr std::uint64_t kShedEvery = 8_MiB;
 constexpr std::size_t kMaxFollowerBacklog = 1024;
@@ -34,39 +35,34 @@ struct JobNote {
   std::uint64_t started_ms = 0;
   std::uint64_t kills_before = 0;
   std::string service;
+  std::string key;
+  std::string before;
+  std::string remark;
+  bool is_promised_input = false;
   static auto fields(auto& m) {
     return std::tie(m.number, m.command, m.user, m.directory, m.terminal, m.has_input, m.input_is_tied,
-                    m.started_ms, m.kills_before, m.service);
+                    m.started_ms, m.kills_before, m.service, m.key, m.before, m.remark, m.is_promised_input);
   }
 };
-
-std::vector<std::string> abridged(const std::vector<std::string>& argv) {
-  std::vector<std::string> kept;
-  std::size_t room = kMaxRecordedCommand;
-  for (const std::string& argument : argv) {
-    if (argument.size() >= room) {
-      kept.push_back(argument.substr(0, room) + "...");
-      break;
-    }
-    room -= kept.emplace_back(argument).size() + 1;
-  }
-  return kept;
-}
 
 std::shared_ptr<Job> make_job(const std::string& sandbox, const std::shared_ptr<GuestTask>& task,
                               const JobNote& note) {
   std::array<char, 16> id{};
   char* const end = std::to_chars(id.begin(), id.end(), task->id(), 36).ptr;
-  return std::make_shared<Job>(JobRecord{.id = std::string(id.data(), end),
-                                         .sandbox = sandbox,
-                                         .number = note.number,
-                                         .command = note.command,
-                                         .user = note.user,
-                                         .directory = note.directory,
-                                         .terminal = note.terminal,
-                                         .started = WallTime(Millis(note.started_ms)),
-                                         .service = note.service},
-                               task, note.has_input);
+  auto job = std::make_shared<Job>(JobRecord{.id = std::string(id.data(), end),
+                                             .sandbox = sandbox,
+                                             .number = note.number,
+                                             .command = note.command,
+                                             .user = note.user,
+                                             .directory = note.directory,
+                                             .terminal = note.terminal,
+                                             .started = WallTime(Millis(note.started_ms)),
+                                             .service = note.service,
+                                             .key = note.key,
+                                             .before = note.before},
+                                   task, note.has_input);
+  job->set_remark(note.remark);
+  return job;
 }
 
 }  // namespace
@@ -102,7 +98,7 @@ void Journal::resume(const std::shared_ptr<GuestTask>& task, const std::string& 
   }
   last_number_ = std::max(last_number_, decoded.number);
   const auto job = make_job(sandbox_, task, decoded);
-  if (decoded.input_is_tied) job->close_input();
+  if (decoded.input_is_tied) job->lose_input(decoded.is_promised_input);
   adopt(job, decoded.kills_before);
 }
 
@@ -125,7 +121,7 @@ void Journal::enroll_now() {
 }
 
 std::shared_ptr<Job> Journal::start(GuestLink& link, std::vector<std::string> environment,
-                                    const Command& command) {
+                                    const Command& command, const store::Checkpoint* claim) {
   const JobNote note{.number = ++last_number_,
                      .command = abridged(command.argv),
                      .user = command.user,
@@ -135,9 +131,13 @@ std::shared_ptr<Job> Journal::start(GuestLink& link, std::vector<std::string> en
                      .input_is_tied = command.input_is_tied,
                      .started_ms = to_epoch_ms(wall_now()),
                      .kills_before = probes_.out_of_memory_kills(),
-                     .service = command.service};
+                     .service = command.service,
+                     .key = command.key,
+                     .before = claim != nullptr ? claim->parent : "",
+                     .remark = command.remark.size() > kMaxRemark ? "" : command.remark,
+                     .is_promised_input = !command.input_digest.empty()};
   const auto task =
-      link.start({.task = task_id_of(random_id()).value_or(0),
+      link.start({.task = task_id_of(claim != nullptr ? claim->job : random_id()).value_or(0),
                   .argv = command.argv,
                   .env = std::move(environment),
                   .directory = note.directory,
@@ -177,13 +177,16 @@ Task<> Journal::supervise(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::C
   }
   // Whatever fails, the job must conclude: stopping the sandbox waits for that.
   std::exception_ptr failure = co_await attempt(probes_.check_disk());
+  const bool has_key = !job->record().key.empty();
+  if (has_key) co_await writers.join();
   job->conclude(ran_out_of_memory(*job, kills_before));
-  if (refused) {
+  if (refused || has_key) {
     recorder_.end_writer();
   } else {
     recorder_.end_job(job);
   }
   concluded_.notify();
+  if (has_key) co_await commit(job, log_bytes);
 
   if (!refused) announce(job->record());
   co_await writers.join();
@@ -194,7 +197,25 @@ Task<> Journal::supervise(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::C
   }
   task.send(wire::Release{});
   live_.erase(job->record().id);
+  if (!job->remark().empty()) ended_.emplace_back(task.pid(), job->record().id);
+  if (ended_.size() > kMaxRecent) ended_.erase(ended_.begin());
   if (failure) std::rethrow_exception(failure);
+}
+
+Task<> Journal::commit(std::shared_ptr<Job> job, std::uint64_t log_bytes) {
+  JobRecord record = job->record();
+  record.log_bytes = log_bytes;
+  const bool never_began = !job->task()->has_started() && job->task()->exit();
+  const auto free_key = [&] { context_.catalog.checkpoints().free_key(sandbox_, record.key, record.id); };
+  std::string problem;
+  try {
+    Task<> ending = never_began ? context_.catalog_thread.run(free_key) : recorder_.commit(job, record);
+    co_await std::move(ending);
+  } catch (const Error& error) {
+    problem = fmt::format("its result could not be committed: {}", error.what());
+  }
+  job->set_changes(std::nullopt);
+  job->settle(problem);
 }
 
 // The kernel counts its kills, but does not say whose they were.
@@ -284,6 +305,28 @@ std::shared_ptr<Job> Journal::running_service(const std::string& name) const {
     if (job->running() && job->record().service == name) return job;
   }
   return nullptr;
+}
+
+std::shared_ptr<Job> Journal::unfinished(const std::string& id) const {
+  const auto found = live_.find(id);
+  return found == live_.end() || found->second->is_finished() ? nullptr : found->second;
+}
+
+std::vector<std::shared_ptr<Job>> Journal::processes() const {
+  std::vector<std::shared_ptr<Job>> found;
+  for (const auto& [id, job] : live_) {
+    if (job->running() && job->task()->pid() != 0) found.push_back(job);
+  }
+  return found;
+}
+
+std::string Journal::job_with_pid(std::uint32_t pid) const {
+  for (const auto& [id, job] : live_) {
+    if (job->task()->pid() == pid) return id;
+  }
+  const auto last =
+      std::find_if(ended_.rbegin(), ended_.rend(), [&](const auto& one) { return one.first == pid; });
+  return last == ended_.rend() ? "" : last->second;
 }
 
 std::size_t Journal::running() const {

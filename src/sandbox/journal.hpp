@@ -51,12 +51,19 @@ class Journal {
   bool cancel_enrolment() { return std::exchange(enroll_, nullptr) != nullptr; }
   void enroll_now();
 
-  // Open a reader before awaiting anything, and then await Job::started.
-  std::shared_ptr<Job> start(GuestLink& link, std::vector<std::string> environment, const Command& command);
+  // Open a reader before awaiting anything, and then await Job::started. A command that has a key needs the
+  // checkpoint that claims it.
+  std::shared_ptr<Job> start(GuestLink& link, std::vector<std::string> environment, const Command& command,
+                             const store::Checkpoint* claim = nullptr);
   void interrupt_running(const std::string& reason);
   void note_denial(const store::Denial& denial);
   // Null if it has no job that is running.
   std::shared_ptr<Job> running_service(const std::string& name) const;
+  std::shared_ptr<Job> unfinished(const std::string& id) const;
+  // The jobs that are running, and have a pid.
+  std::vector<std::shared_ptr<Job>> processes() const;
+  // Its id, or empty. Of jobs that have ended, it knows the last few that had a remark.
+  std::string job_with_pid(std::uint32_t pid) const;
   std::size_t running() const;
   std::vector<store::JobRecord> running_jobs() const;
   Task<> all_concluded();
@@ -76,6 +83,7 @@ class Journal {
                    std::uint64_t kills_before);
   Task<> log_output(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::Cursor> cursor,
                     std::uint64_t& disk_size);
+  Task<> commit(std::shared_ptr<Job> job, std::uint64_t log_bytes);
   bool ran_out_of_memory(const Job& job, std::uint64_t kills_before);
   Task<> store(store::JobRecord record);
   void announce(const store::JobRecord& record);
@@ -89,6 +97,7 @@ class Journal {
   std::uint64_t kills_explained_ = 0;
   std::uint64_t logged_since_shedding_ = 0;
   std::map<std::string, std::shared_ptr<Job>> live_;  // until stored
+  std::vector<std::pair<std::uint32_t, std::string>> ended_;
   std::vector<std::weak_ptr<Follower>> followers_;
   Condition concluded_;
   TaskGroup tasks_;

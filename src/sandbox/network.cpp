@@ -1,10 +1,13 @@
 #include "sandbox/network.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/fs.hpp"
 #include "base/home.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
+#include "wire/codec.hpp"
 
 namespace cubby::sandbox {
 namespace {
@@ -31,7 +34,70 @@ store::Denial denial_of(const gateway::Destination& destination, const Error& er
   return denial;
 }
 
+// A stored format.
+struct Headers {
+  std::vector<HeaderRule::Header> all;
+  static auto fields(auto& m) { return std::tie(m.all); }
+};
+
+std::string headers_purpose(const std::string& owner, const Rule& hosts) {
+  return fmt::format("the headers of {} for {}", owner, hosts.text());
+}
+
+void check_header_name(const std::string& given) {
+  constexpr std::array kOurs{"host",       "content-length", "transfer-encoding",
+                             "connection", "upgrade",        "expect"};
+  const std::string name = to_lower(given);
+  if (name.empty() ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos ||
+      std::ranges::count(kOurs, name) > 0) {
+    fail(Errc::invalid_argument, "{} is not a header that a rule may set", in_quotes(given));
+  }
+}
+
+// One that has hosts goes to no others.
+std::string secret_for(gateway::Keyring& keyring, const std::string& owner, const std::string& name,
+                       const Rule& hosts) {
+  const store::SecretRecord* stored = keyring.find(owner, name);
+  if (stored == nullptr) fail(Errc::invalid_argument, "there is no secret {}", in_quotes(name));
+  const gateway::Secret secret = keyring.open(*stored);
+  if (!secret.hosts.empty() &&
+      std::ranges::none_of(secret.hosts, [&](const Rule& own) { return own.covers(hosts); }))
+    fail(Errc::permission_denied, "the secret {} is not for {}", name, hosts.text());
+  return secret.value;
+}
+
+void fill_in(gateway::Keyring& keyring, const std::string& owner, const HeaderRule::Header& header,
+             gateway::HeaderSet& set) {
+  std::string value;
+  for (std::size_t at = 0; at < header.parts.size(); ++at) {
+    value += at % 2 == 0 ? header.parts[at]
+                         : set.secrets.emplace_back(secret_for(keyring, owner, header.parts[at], set.hosts));
+    if (!value.empty()) in_context("the header " + header.name, [&] { gateway::check_credential(value); });
+  }
+  set.headers.emplace_back(header.name, std::move(value));
+}
+
 }  // namespace
+
+HeaderRule seal_headers(gateway::Keyring& keyring, const std::string& owner, const Rule& hosts,
+                        std::vector<HeaderRule::Header> headers) {
+  constexpr std::size_t kMaxHeaders = 32;
+  if (headers.size() > kMaxHeaders) fail(Errc::too_large, "a rule can set {} headers", kMaxHeaders);
+  gateway::HeaderSet trial{.hosts = hosts};
+  for (const HeaderRule::Header& header : headers) {
+    check_header_name(header.name);
+    fill_in(keyring, owner, header, trial);
+  }
+  return {.hosts = hosts,
+          .sealed = keyring.sealer().seal(wire::encode(Headers{std::move(headers)}),
+                                          headers_purpose(owner, hosts))};
+}
+
+std::vector<HeaderRule::Header> open_headers(gateway::Keyring& keyring, const std::string& owner,
+                                             const HeaderRule& rule) {
+  return wire::decode<Headers>(keyring.sealer().open(rule.sealed, headers_purpose(owner, rule.hosts))).all;
+}
 
 std::string login_purpose(const std::string& owner, const std::string& url) {
   return fmt::format("the login of {} for {}", owner, url);
@@ -61,7 +127,8 @@ void Network::add_secret(const std::string& name, gateway::Policy& policy) {
 }
 
 void Network::add_preset(const std::string& name, const Preset& preset, gateway::Policy& policy) {
-  for (const Rule& rule : preset.rules) policy.permits.push_back({.rule = rule, .origin = "@" + name});
+  for (const Rule& rule : preset.rules)
+    policy.permits.push_back({.rule = rule, .origin = "@" + name, .except = preset.except});
   for (const auto& [variable, value] : preset.env) environment_[variable] = value;
   for (const auto& [file, contents] : preset.files) {
     supplies_[join_path(home::kNetworkFiles, file)] = std::make_shared<const std::string>(contents);
@@ -77,6 +144,22 @@ void Network::add_preset(const std::string& name, const Preset& preset, gateway:
   }
 }
 
+// A header whose secret has been removed is left out.
+void Network::add_headers(const HeaderRule& rule, gateway::Policy& policy) {
+  gateway::HeaderSet& set = policy.header_sets.emplace_back(gateway::HeaderSet{.hosts = rule.hosts});
+  const auto or_else_say = [&](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      log::info("sandbox {} does without a header for {}: {}", record_.name, rule.hosts.text(), error.what());
+    }
+  };
+  or_else_say([&] {
+    for (const HeaderRule::Header& header : open_headers(context_.keyring, record_.owner, rule))
+      or_else_say([&] { fill_in(context_.keyring, record_.owner, header, set); });
+  });
+}
+
 void Network::apply(const NetworkSettings& settings) {
   environment_.clear();
   supplies_.clear();
@@ -84,7 +167,8 @@ void Network::apply(const NetworkSettings& settings) {
   for (const Rule& rule : settings.rules) policy.permits.push_back({.rule = rule, .origin = rule.text()});
   for (const auto& [name, preset] : settings.presets) add_preset(name, preset, policy);
   for (const std::string& name : settings.secrets) add_secret(name, policy);
-  if (!policy.secrets.empty() || !policy.logins.empty()) {
+  for (const HeaderRule& rule : settings.header_rules) add_headers(rule, policy);
+  if (!policy.secrets.empty() || !policy.logins.empty() || !policy.header_sets.empty()) {
     context_.cleaners.post("reading certificates", [&keyring = context_.keyring] { keyring.verifier(); });
   }
   gate_.set_policy(std::make_shared<const gateway::Policy>(std::move(policy)));

@@ -11,6 +11,12 @@ namespace cubby::sandbox {
 // What a preset's login is sealed for.
 std::string login_purpose(const std::string& owner, const std::string& url);
 
+// Throws unless the gateway may set those headers, and the owner has each secret for those hosts.
+HeaderRule seal_headers(gateway::Keyring& keyring, const std::string& owner, const gateway::Rule& hosts,
+                        std::vector<HeaderRule::Header> headers);
+std::vector<HeaderRule::Header> open_headers(gateway::Keyring& keyring, const std::string& owner,
+                                             const HeaderRule& rule);
+
 class Network {
  public:
   Network(const Context& context, const store::SandboxRecord& record,
@@ -35,6 +41,7 @@ class Network {
  private:
   void add_secret(const std::string& name, gateway::Policy& policy);
   void add_preset(const std::string& name, const Preset& preset, gateway::Policy& policy);
+  void add_headers(const HeaderRule& rule, gateway::Policy& policy);
   void on_change();
   Task<> keep_saving();
 

@@ -67,9 +67,12 @@ void NetworkSettings::check() const {
          kMaxOthers);
   }
   std::size_t bytes = 0;
+  for (const HeaderRule& rule : header_rules) bytes += rule.sealed.size() + 1_KiB;
   for (const auto& [name, preset] : presets) {
     if (!is_plain(name)) fail(Errc::invalid_argument, "{} cannot name a preset", in_quotes(name));
     if (preset.rules.empty()) fail(Errc::invalid_argument, "the preset @{} has no host", name);
+    if (preset.except.size() > kMaxOthers * 4)
+      fail(Errc::too_large, "at most {} networks can be denied", kMaxOthers * 4);
     for (const auto& [file, contents] : preset.files) {
       if (!is_plain(file) || !file.starts_with(name + "-")) {
         fail(Errc::invalid_argument, "the files of @{0} must have plain names that start with {0}-", name);
@@ -79,7 +82,7 @@ void NetworkSettings::check() const {
     for (const Preset::Login& login : preset.logins) bytes += login.url.size() + login.sealed.size() + 4_KiB;
   }
   if (bytes > kMaxPresetBytes) {
-    fail(Errc::too_large, "the presets' files and logins are over {}", format_size(kMaxPresetBytes));
+    fail(Errc::too_large, "the presets' files, logins and headers are over {}", format_size(kMaxPresetBytes));
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "gateway/rule.hpp"
@@ -19,14 +20,28 @@ struct Preset {
   std::map<std::string, std::string> env;
   std::map<std::string, std::string> files;
   std::vector<Login> logins;
+  std::vector<Cidr> except;  // addresses that its rules do not lead to
+};
+
+// Headers that the gateway sets on requests to some hosts. It allows nothing.
+struct HeaderRule {
+  struct Header {
+    std::string name;
+    std::vector<std::string> parts;  // of its value: a text, a secret's name, a text, and so on
+    static auto fields(auto& m) { return std::tie(m.name, m.parts); }
+  };
+
+  gateway::Rule hosts;
+  std::string sealed;
 };
 
 struct NetworkSettings {
   std::vector<gateway::Rule> rules;
   std::vector<std::string> secrets;
   std::map<std::string, Preset> presets;
+  std::vector<HeaderRule> header_rules;
 
-  bool empty() const { return rules.empty() && secrets.empty() && presets.empty(); }
+  bool empty() const { return rules.empty() && secrets.empty() && presets.empty() && header_rules.empty(); }
   // The presets' too.
   std::vector<gateway::Rule> all_rules() const;
   // A rule takes the place of an equal one of another kind, and a route that of one from the same place.

@@ -31,6 +31,13 @@ Checkpoint by_service(const store::JobRecord& job) {
   return {.kind = Kind::background, .command = store::pack_command({"service", job.service})};
 }
 
+Checkpoint by_command(const store::JobRecord& job) {
+  return {.kind = Kind::command,
+          .command = store::pack_command(job.command),
+          .job = job.id,
+          .exit_code = static_cast<std::uint32_t>(job.exit_code)};
+}
+
 }  // namespace
 
 void Recorder::follow(const store::SandboxFiles& files, Checkpoint head, bool fresh) {
@@ -111,11 +118,27 @@ void Recorder::end_job(const std::shared_ptr<Job>& job) {
     return after_writer({.kind = Kind::files, .command = store::pack_command({kSyncOfCommits})},
                         exit && exit->alone, job);
   }
-  after_writer({.kind = Kind::command,
-                .command = store::pack_command(record.command),
-                .job = record.id,
-                .exit_code = static_cast<std::uint32_t>(record.exit_code)},
-               exit && exit->alone, job);
+  after_writer(by_command(record), exit && exit->alone, job);
+}
+
+Task<> Recorder::commit(std::shared_ptr<Job> job, store::JobRecord result) {
+  const auto& exit = job->task()->exit();
+  const bool is_current = job->baseline().generation == generation_;
+  if (is_current) alone_ = exit && exit->alone && writers_ == 0;
+  Draft draft = draft_of(by_command(result));
+  if (result.status != store::JobStatus::interrupted) draft.checkpoint.key = result.key;
+  draft.result = std::move(result);
+  const auto held = co_await hold();
+  if (job->baseline().generation != generation_ || abandoned_)
+    fail(Errc::conflict, "the sandbox was restored or removed");
+  jobs_.push_back(job->record().id);
+  co_await look();
+  co_await write(std::move(draft), /*always=*/true);
+  if (!job->wants_changes()) co_return;
+  const auto list = [&, start = *job->baseline().tree, last = tree()] {
+    return changes_since(start, last, nullptr);
+  };
+  job->set_changes(co_await context_.vault.workers().run(list));
 }
 
 void Recorder::end_file_operation(std::vector<std::string> description, bool alone) {
@@ -136,7 +159,7 @@ void Recorder::after_writer(Checkpoint checkpoint, bool alone, const std::shared
     if (job) job->set_changes(snapshot::ChangeList());
     return;
   }
-  tasks_.spawn("a checkpoint", capture(std::move(checkpoint), job, raise_bar()));
+  tasks_.spawn("a checkpoint", capture(draft_of(std::move(checkpoint)), job, raise_bar()));
 }
 
 Task<Recorder::Hold> Recorder::hold() {
@@ -183,24 +206,24 @@ Task<> Recorder::look() {
   may_lag_ = false;
 }
 
-Checkpoint Recorder::unclaimed() const {
+Recorder::Draft Recorder::unclaimed() const {
   Checkpoint checkpoint{.kind = Kind::background};
   if (const auto running = hooks_.running_jobs(); !running.empty()) {
     const store::JobRecord& newest = *std::ranges::max_element(
         running, {}, [](const store::JobRecord& job) { return std::pair(job.service.empty(), job.number); });
-    if (!newest.service.empty()) return by_service(newest);
+    if (!newest.service.empty()) return draft_of(by_service(newest));
     checkpoint.kind = Kind::progress;
     checkpoint.command = store::pack_command(newest.command);
     // A session at a terminal is many steps, not one.
     if (!newest.terminal) checkpoint.job = newest.id;
   }
-  return checkpoint;
+  return draft_of(std::move(checkpoint));
 }
 
 Task<> Recorder::save_present() {
   try {
     co_await look();
-    co_await record(unclaimed(), /*always=*/false);
+    co_await write(unclaimed(), /*always=*/false);
   } catch (const Error& error) {
     deferral_ = error.what();
     throw;
@@ -213,6 +236,11 @@ bool Recorder::continues(const Checkpoint& checkpoint) const {
 }
 
 Task<> Recorder::record(Checkpoint checkpoint, bool always) {
+  return write(draft_of(std::move(checkpoint)), always);
+}
+
+Task<> Recorder::write(Draft draft, bool always) {
+  Checkpoint& checkpoint = draft.checkpoint;
   Vault& vault = context_.vault;
   const store::Pin tree = tracker_->tree();
   Checkpoint previous = head_;
@@ -243,7 +271,11 @@ Task<> Recorder::record(Checkpoint checkpoint, bool always) {
     co_await vault.read(options_.ground, count);
   }
   deferral_.clear();
-  if (checkpoint.files == 0 && !always) co_return;
+  checkpoint.state = draft.state.hash();
+  if (checkpoint.files == 0 && !always) {
+    if (checkpoint.state == head_.state) co_return;
+    if (checkpoint.kind == Kind::background) checkpoint.command = store::pack_command({"state"});
+  }
 
   for (const store::JobRecord& job : hooks_.running_jobs()) checkpoint.jobs += job.id + " ";
   for (const std::string& job : jobs_) checkpoint.jobs += job + " ";
@@ -257,8 +289,13 @@ Task<> Recorder::record(Checkpoint checkpoint, bool always) {
   checkpoint.stored = tracker_->take_stored();
   jobs_.clear();
   hooks_.before_first_record();
-  const auto add = [&](store::Checkpoints& checkpoints) { checkpoints.add_head(checkpoint); };
-  co_await vault.query(add);
+  const auto add = [&] {
+    context_.catalog.together([&] {
+      context_.catalog.checkpoints().add_head(checkpoint);
+      if (draft.result) context_.catalog.put_job(*draft.result);
+    });
+  };
+  co_await context_.catalog_thread.run(add);
   head_ = std::move(checkpoint);
   head_pin_ = tree;
 
@@ -294,7 +331,7 @@ snapshot::ChangeList Recorder::changes_since(const store::Pin& start, const stor
   return list;
 }
 
-Task<> Recorder::try_capture(Checkpoint checkpoint, std::shared_ptr<Job> job, std::shared_ptr<void>& bar) {
+Task<> Recorder::try_capture(Draft draft, std::shared_ptr<Job> job, std::shared_ptr<void>& bar) {
   const bool is_resting = !alone_ && Clock::now() < rests_until_;
   const bool is_wanted = job && job->wants_changes();
   const store::Pin start = job ? *job->baseline().tree : store::Pin();
@@ -317,15 +354,15 @@ Task<> Recorder::try_capture(Checkpoint checkpoint, std::shared_ptr<Job> job, st
     const auto list = [&] { return changes_since(start, last, nullptr); };
     job->set_changes(co_await context_.vault.workers().run(list));
   }
-  if (!look.only_compares) co_await record(std::move(checkpoint), /*always=*/false);
+  if (!look.only_compares) co_await write(std::move(draft), /*always=*/false);
 }
 
-Task<> Recorder::capture(Checkpoint checkpoint, std::shared_ptr<Job> job, std::shared_ptr<void> bar) {
+Task<> Recorder::capture(Draft draft, std::shared_ptr<Job> job, std::shared_ptr<void> bar) {
   const std::uint64_t generation = job ? job->baseline().generation : generation_;
   const auto turn = co_await turns_.enter();
   const auto began = Clock::now();
   try {
-    if (generation == generation_ && !abandoned_) co_await try_capture(std::move(checkpoint), job, bar);
+    if (generation == generation_ && !abandoned_) co_await try_capture(std::move(draft), job, bar);
   } catch (const Error& error) {
     if (deferral_.empty() && !abandoned_)
       log::info("sandbox {}: a checkpoint is deferred: {}", options_.sandbox, error.what());

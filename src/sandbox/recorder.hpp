@@ -25,6 +25,7 @@ class Recorder {
     std::function<std::shared_ptr<isolation::Machine>()> machine;
     std::function<std::vector<store::JobRecord>()> running_jobs;
     std::function<void()> before_first_record;
+    std::function<store::Pin()> state;
   };
   struct Options {
     std::string sandbox;
@@ -52,6 +53,7 @@ class Recorder {
   bool is_automatic() const { return options_.is_automatic; }
   // Whether the last look or record failed, so that the head may not be what the files are.
   bool is_behind() const { return !deferral_.empty(); }
+  bool has_newer_state() const { return hooks_.state().hash() != head_.state; }
   bool is_alone() const { return alone_; }
   const std::set<std::string>& excluded() const { return options_.excluded; }
   // Whether this is only a directory that Cubby made in order to mount something beneath it.
@@ -67,6 +69,8 @@ class Recorder {
   void end_writer() { --writers_; }
   void end_job(const std::shared_ptr<Job>& job);
   void end_file_operation(std::vector<std::string> description, bool alone);
+  // After end_writer, for a job that has a key: one durable write of its result and its checkpoint.
+  Task<> commit(std::shared_ptr<Job> job, store::JobRecord result);
 
   Task<Turnstile::Turn> turn() { return turns_.enter(); }
   Task<Hold> hold();
@@ -85,14 +89,23 @@ class Recorder {
   Task<> close();
 
  private:
+  // A checkpoint that is yet to be made. It has the documents of the moment that it stands for.
+  struct Draft {
+    store::Checkpoint checkpoint;
+    store::Pin state;
+    std::optional<store::JobRecord> result;
+  };
+
+  Draft draft_of(store::Checkpoint checkpoint) const { return {std::move(checkpoint), hooks_.state(), {}}; }
+  Task<> write(Draft draft, bool always);
   void after_writer(store::Checkpoint checkpoint, bool alone, const std::shared_ptr<Job>& job);
   std::shared_ptr<void> raise_bar();
   Task<> run_look(Tracker::Look look);
-  Task<> capture(store::Checkpoint checkpoint, std::shared_ptr<Job> job, std::shared_ptr<void> bar);
-  Task<> try_capture(store::Checkpoint checkpoint, std::shared_ptr<Job> job, std::shared_ptr<void>& bar);
+  Task<> capture(Draft draft, std::shared_ptr<Job> job, std::shared_ptr<void> bar);
+  Task<> try_capture(Draft draft, std::shared_ptr<Job> job, std::shared_ptr<void>& bar);
   snapshot::ChangeList changes_since(const store::Pin& start, const store::Pin& last,
                                      const snapshot::Capture* capture);
-  store::Checkpoint unclaimed() const;
+  Draft unclaimed() const;
   bool continues(const store::Checkpoint& checkpoint) const;
   bool is_due(Clock::time_point now);
   void start_ticking();

@@ -24,7 +24,7 @@ Recorder::Options recorder_options(const std::string& id, const Settings& settin
                             .only_compares = settings.history && settings.throwaway,
                             .disk_limit = settings.limits.disk.value_or(kMaxSize),
                             .excluded = {"/dev", "/proc", "/run", "/sys"}};
-  for (const isolation::Mount& mount : settings.mounts) options.excluded.insert(mount.guest);
+  for (const isolation::Mount& mount : settings.all_mounts()) options.excluded.insert(mount.guest);
   return options;
 }
 
@@ -33,7 +33,7 @@ std::vector<std::string> describe(const wire::Start& start) {
   if (start.operation == move) return {"move", start.argv[0], start.argv[1]};
   if (start.operation == remove) return {"remove", start.argv[0]};
   if (start.operation == make_directory) return {"mkdir", start.argv[0]};
-  return {start.operation == write ? "write" : "unpack", start.argv[0]};
+  return {start.operation == unpack ? "unpack" : "write", start.argv[0]};
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ Sandbox::Sandbox(const Context& context, store::SandboxRecord record, Settings s
                 {.reach = [this] { return reach_files(); },
                  .machine = [this] { return live_ ? live_->machine : nullptr; },
                  .running_jobs = [this] { return journal_.running_jobs(); },
-                 .before_first_record = [this] { journal_.enroll_now(); }}),
+                 .before_first_record = [this] { journal_.enroll_now(); },
+                 .state = [this] { return context_.spaces.tree(space()); }}),
       journal_(context, record_.id, recorder_,
                {.out_of_memory_kills = [this] { return live_ ? live_->machine->out_of_memory_kills() : 0; },
                 .check_disk = [this] { return check_disk(); }}),
@@ -99,6 +100,7 @@ Task<> Sandbox::recover(std::unique_ptr<isolation::Machine> survivor, store::Che
     const auto deadline = Clock::now() + kTakeoverPatience;
     while (!*complete && live_ && Clock::now() < deadline) co_await changed_.wait_until(deadline);
     recorder_.catch_up();
+    if (settings_.is_paused) co_await attempt(freeze());
     // A guest that is only slow keeps its jobs.
     if (!*complete && live_) co_return;
   }
@@ -106,8 +108,9 @@ Task<> Sandbox::recover(std::unique_ptr<isolation::Machine> survivor, store::Che
 }
 
 Task<std::shared_ptr<GuestLink>> Sandbox::wake(bool is_for_visitor) {
-  if (!is_running() || stopping_ || bad_news_) {
+  if (!is_running() || stopping_ || bad_news_ || settings_.is_paused) {
     const auto turn = co_await lifecycle_.enter();
+    co_await thaw();
     while (live_ && !is_running()) co_await changed_.wait();
     if (const auto news = is_for_visitor ? std::nullopt : std::exchange(bad_news_, std::nullopt))
       throw Error(Errc::damaged, *news);
@@ -122,6 +125,8 @@ Task<std::shared_ptr<GuestLink>> Sandbox::wake(bool is_for_visitor) {
 Task<std::shared_ptr<GuestLink>> Sandbox::wake_to_write() {
   for (int tries = 1;; ++tries) {
     const std::shared_ptr<GuestLink> link = co_await wake();
+    // Undoing what comes next must not take back what the agent has noted before it.
+    if (recorder_.is_automatic() && recorder_.has_newer_state()) co_await attempt(save_state());
     co_await recorder_.admit();
     // It may have been restored meanwhile.
     if (link->is_open() || tries == 10) co_return link;
@@ -143,7 +148,7 @@ Task<isolation::MachineSpec> Sandbox::prepare_spec() {
       .hostname = record_.name,
       .machine_id = settings_.machine_id,
       .image = [&vault = context_.vault, ground = ground()] { return vault.image_of(ground); },
-      .mounts = settings_.mounts,
+      .mounts = settings_.all_mounts(context_.volumes),
       .supplies = network_.supplies(),
       .limits = limits(),
       .disposable = settings_.throwaway};
@@ -210,22 +215,29 @@ void Sandbox::attach(std::unique_ptr<isolation::Machine> machine) {
   live_ = std::make_shared<Live>(Live{
       .machine = std::move(machine), .link = std::move(link), .door = std::move(door), .layers = layers_});
   if (const auto limit = limits().disk; limit && !context_.tier.capabilities().disk_quota) {
-    live_->disk = std::make_shared<DiskAccount>(DiskAccount::Subject{
-        .limit = *limit,
-        .is_new = is_fresh_,
-        .measure = [files = join_path(context_.directory, record_.files.directory),
-                    weak = std::weak_ptr(live_->machine)]() -> std::uint64_t {
-          const auto running = weak.lock();
-          return running ? disk_usage(open_dir(AT_FDCWD, files).get()) + running->deleted_file_bytes() : 0;
-        },
-        .busy = [this] { return journal_.running() > 0 || live_->machine->busy(); },
-        .on_overflow =
-            [this] {
-              ++disk_overflows_;
-              log::info("sandbox {}: {}", record_.name, disk_reason());
-              journal_.interrupt_running(disk_reason());
-              live_->link->send(wire::KillAll{});
-            }});
+    std::vector counted{join_path(context_.directory, record_.files.directory)};
+    for (const VolumeUse& volume : settings_.volumes) {
+      if (context_.meters_volumes(record_.owner)) counted.push_back(join_path(context_.volumes, volume.id));
+    }
+    live_->disk = std::make_shared<DiskAccount>(
+        DiskAccount::Subject{.limit = *limit,
+                             .is_new = is_fresh_ && counted.size() == 1,
+                             .measure = [counted, weak = std::weak_ptr(live_->machine)]() -> std::uint64_t {
+                               const auto running = weak.lock();
+                               if (!running) return 0;
+                               std::uint64_t total = running->deleted_file_bytes();
+                               for (const std::string& path : counted)
+                                 total += disk_usage(open_dir(AT_FDCWD, path).get());
+                               return total;
+                             },
+                             .busy = [this] { return journal_.running() > 0 || live_->machine->busy(); },
+                             .on_overflow =
+                                 [this] {
+                                   ++disk_overflows_;
+                                   log::info("sandbox {}: {}", record_.name, disk_reason());
+                                   journal_.interrupt_running(disk_reason());
+                                   live_->link->send(wire::KillAll{});
+                                 }});
   }
   network_.connect(live_->machine);
   tasks_.spawn("a sandbox's machine", attend(live_));
@@ -234,6 +246,7 @@ void Sandbox::attach(std::unique_ptr<isolation::Machine> machine) {
 Task<> Sandbox::attend(std::shared_ptr<Live> live) {
   const std::exception_ptr breach = co_await attempt(live->link->run());
   live->machine->kill();
+  live->freeze.reset();
   services_.pause();
   if (live->disk) live->disk->close();
   co_await network_.disconnect();
@@ -277,6 +290,7 @@ std::vector<std::string> Sandbox::environment(const Command& command) const {
 Task<Sandbox::StartedJob> Sandbox::start_job(Command command) {
   command = with_defaults(settings_, std::move(command));
   check_command(command);
+  if (!command.key.empty()) co_return co_await start_once(std::move(command));
   const auto link = co_await wake_to_write();
   StartedJob started{.job = journal_.start(*link, environment(command), command)};
   started.output = read_output(started.job, 0);
@@ -290,20 +304,22 @@ std::unique_ptr<OutputReader> Sandbox::read_output(std::shared_ptr<Job> job, std
 
 Task<> Sandbox::kill_job(std::shared_ptr<Job> job) {
   job->note_kill();
+  if (is_frozen()) co_await wake();
   if (const auto live = live_) co_await live->link->kill(task_id_of(job->record().id).value_or(0));
   co_await job->finished();
 }
 
-Task<std::unique_ptr<FileOperation>> Sandbox::start_file_operation(wire::Operation operation,
-                                                                   std::string path, std::string option,
-                                                                   std::string user) {
-  const wire::Start start{
-      .task = task_id_of(random_id()).value_or(0),
-      .operation = operation,
-      .argv = {sandbox_path(path), std::move(option)},
-      .directory = "/",
-      .user = std::move(user),
-      .has_input = operation == wire::Operation::write || operation == wire::Operation::unpack};
+Task<std::unique_ptr<FileOperation>> Sandbox::start_file_operation(FileRequest request) {
+  using enum wire::Operation;
+  const wire::Operation operation = request.operation;
+  request.options.insert(request.options.begin(), sandbox_path(request.path));
+  const wire::Start start{.task = task_id_of(random_id()).value_or(0),
+                          .operation = operation,
+                          .argv = std::move(request.options),
+                          .directory = "/",
+                          .user = std::move(request.user),
+                          .has_input = operation == write || operation == overwrite || operation == unpack,
+                          .overrides_permissions = request.overrides_permissions};
   const bool writes = wire::may_write(operation);
   Task<std::shared_ptr<GuestLink>> waking = writes ? wake_to_write() : wake();
   const auto link = co_await std::move(waking);
@@ -356,6 +372,7 @@ Task<> Sandbox::leave_damaged_layer(snapshot::LayerCache::Damage damage) {
 
 Task<> Sandbox::stop_machine(std::string reason) {
   stopping_ = true;
+  live_->freeze.reset();
   services_.pause();
   journal_.interrupt_running(reason);
   live_->link->send(wire::Terminate{});

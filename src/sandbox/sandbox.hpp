@@ -28,6 +28,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Those that were asked for, and the defaults.
   isolation::Limits limits() const { return settings_.limits.over(context_.default_limits); }
   bool is_running() const { return live_ && live_->link->is_open(); }
+  bool is_frozen() const { return is_running() && live_->freeze; }
+  // The names are in the APIs.
+  const char* state() const;
   Journal& journal() { return journal_; }
   const Journal& journal() const { return journal_; }
 
@@ -46,15 +49,14 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   struct StartedJob {
     std::shared_ptr<Job> job;
     std::unique_ptr<OutputReader> output;  // from the first byte
+    bool is_repeat = false;                // it is the job that had that key before
   };
   Task<StartedJob> start_job(Command command);
   std::unique_ptr<OutputReader> read_output(std::shared_ptr<Job> job, std::uint64_t offset) const;
   // Ends all that the job started, whether or not the job itself still runs.
   Task<> kill_job(std::shared_ptr<Job> job);
 
-  // A relative path starts at /workspace.
-  Task<std::unique_ptr<FileOperation>> start_file_operation(wire::Operation operation, std::string path,
-                                                            std::string option, std::string user);
+  Task<std::unique_ptr<FileOperation>> start_file_operation(FileRequest request);
 
   // Throws if its history is too large for the sandbox itself to add to.
   Task<> check_allowance();
@@ -73,6 +75,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::vector<std::string> paths;        // if any: only these, and the processes go on
     bool discards = false;                 // even if the present cannot be saved
     bool inside = false;
+    bool keeps_state = false;
   };
   struct Returned {
     store::Checkpoint left;  // has the files as they were before
@@ -92,6 +95,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   const Network& network() const { return network_; }
   // These take effect at once, and are durable.
   Task<> allow(NetworkSettings more);
+  Task<> change_network(std::function<void(Settings&)> edit);
   Task<> revoke(std::vector<std::string> rules);
   // One of its secrets has changed.
   void refresh_network() { network_.apply(settings_.network); }
@@ -114,6 +118,20 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Starts it if need be, and waits for the service that has that port.
   Task<std::unique_ptr<Stream>> dial(std::uint16_t port);
 
+  // Until something wakes it, its processes stand still, or else are ended. That outlasts the daemon.
+  // With `only_if_due`, it goes on after all if its lease has been extended meanwhile.
+  Task<> pause(bool keeps_processes, bool only_if_due = false);
+  // Wakes it.
+  Task<> start();
+  // These two are durable.
+  Task<> change_lease(std::function<void(Lease&)> edit);
+  Task<> set_label(std::string name, std::string value);
+  struct Usage {
+    isolation::Usage machine;
+    std::uint64_t disk = 0;
+  };
+  Task<Usage> usage() const;
+
   // Asks its processes to end, and kills those that do not. The files stay.
   Task<> stop();
   // If it has run on that layer it stops, and whatever wakes it next fails, once, with the reason.
@@ -130,6 +148,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::shared_ptr<DiskAccount> disk;
     std::unique_ptr<Doorkeeper> door;
     snapshot::LayerCache::Lease layers;
+    std::unique_ptr<isolation::Freeze> freeze;  // a frozen process cannot be reaped
     Clock::time_point started = Clock::now();
     bool has_served = false;
     bool has_concluded = false;  // its jobs, that is
@@ -139,6 +158,14 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // A visitor is not told what its owner must be.
   Task<std::shared_ptr<GuestLink>> wake(bool is_for_visitor = false);
   Task<std::shared_ptr<GuestLink>> wake_to_write();
+  Task<> freeze();
+  void let_go();
+  Task<> thaw();
+  Task<StartedJob> start_once(Command command);
+  Task<std::shared_ptr<Job>> find_keyed(Command command);
+  Task<std::shared_ptr<Job>> claim_and_start(Command command, std::unique_ptr<OutputReader>& output);
+  Task<> save_state();
+  Spaces::Name space() const { return {record_.owner, settings_.space}; }
   void refuse_if_condemned() const;
   void adopt_files(store::Checkpoint head, bool fresh);
   Task<isolation::MachineSpec> prepare_spec();
@@ -152,7 +179,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> record_file_operation(std::shared_ptr<GuestTask> task, std::vector<std::string> description);
   Task<> save_before_leaving(bool discards);
   Task<> end_processes();
-  Task<> replace_files(Moment target, bool is_undo);
+  // If it is given their space, the documents go back too.
+  Task<> replace_files(Moment target, bool is_undo, Spaces::Hold held);
   // Returns where those paths lead.
   Task<std::vector<std::string>> write_paths(store::Pin wanted, std::vector<std::string> paths);
   std::vector<std::string> environment(const Command& command) const;

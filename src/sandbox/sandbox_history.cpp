@@ -46,7 +46,13 @@ Task<Moment> Sandbox::save() {
   const auto hold = co_await recorder_.hold();
   co_await recorder_.save_present();
   co_return Moment{.checkpoint = recorder_.head(),
-                   .tree = context_.vault.objects().pin(recorder_.head().tree)};
+                   .tree = context_.vault.objects().pin(recorder_.head().tree),
+                   .state = context_.vault.objects().pin(recorder_.head().state)};
+}
+
+Task<> Sandbox::save_state() {
+  const auto hold = co_await recorder_.hold();
+  if (recorder_.has_newer_state()) co_await recorder_.save_present();
 }
 
 Task<store::Pin> Sandbox::present() {
@@ -85,10 +91,15 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
   for (std::string& path : request.paths) path = normal_path(sandbox_path(path));
   const auto turn = co_await lifecycle_.enter();
   refuse_if_condemned();
+  co_await thaw();
   const Timeline past = timeline(request.inside);
   Returned returned;
   {
     const auto hold = co_await recorder_.hold();
+    // A document that was put after the present was saved would be in no checkpoint.
+    Spaces::Hold documents;
+    if (!request.keeps_state && request.paths.empty() && !settings_.space.empty())
+      documents = co_await context_.spaces.hold(space());
     Moment target;
     if (request.reference) target = co_await past.find(*request.reference);
     co_await save_before_leaving(request.discards && request.paths.empty());
@@ -120,7 +131,7 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
         co_await save_before_leaving(request.discards);
         returned.left = recorder_.head();
       }
-      co_await replace_files(std::move(target), /*is_undo=*/!request.reference);
+      co_await replace_files(std::move(target), /*is_undo=*/!request.reference, std::move(documents));
     }
   }
   // If this fails, so does the next command, which then says why.
@@ -138,7 +149,7 @@ Task<> Sandbox::end_processes() {
 }
 
 // The catalog's one write is the moment of the change. The directory that it does not name is rubbish.
-Task<> Sandbox::replace_files(Moment target, bool is_undo) {
+Task<> Sandbox::replace_files(Moment target, bool is_undo, Spaces::Hold held) {
   const store::SandboxFiles files{.directory = random_id(), .base = target.tree.hash()};
   Checkpoint head = target.checkpoint;
   if (!is_undo) {
@@ -153,10 +164,19 @@ Task<> Sandbox::replace_files(Moment target, bool is_undo) {
             .command = store::pack_command({"restore", target.checkpoint.id})};
   }
   journal_.enroll_now();
-  const auto move = [&](store::Checkpoints& checkpoints) {
-    checkpoints.move(head, !is_undo, record_.id, files);
+  const bool rewinds = held.space != nullptr;
+  const store::Pin present = context_.spaces.tree(space());
+  const Spaces::Commit move = [&](store::SpaceRecord documents) {
+    if (!is_undo) head.state = documents.tree;
+    return context_.catalog_thread.run([&, documents = std::move(documents)] {
+      context_.catalog.together([&] {
+        context_.catalog.checkpoints().move(head, !is_undo, record_.id, files);
+        if (rewinds) context_.catalog.belongings().put_space(documents);
+      });
+    });
   };
-  co_await context_.vault.query(move);
+  Task<> moving = rewinds ? context_.spaces.rewind(held, target.state, move) : move({.tree = present.hash()});
+  co_await std::move(moving);
 
   const std::string rubbish = join_path(context_.directory, std::exchange(record_.files, files).directory);
   // Unmounting the old files flushes the disk, so nothing waits for that.

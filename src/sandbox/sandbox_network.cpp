@@ -34,20 +34,28 @@ Task<> Sandbox::change_settings(std::function<void(Settings&)> edit) {
   settings_.network = std::move(changed.network);
   settings_.services = std::move(changed.services);
   settings_.is_serving = changed.is_serving;
+  settings_.labels = std::move(changed.labels);
+  settings_.lease = std::move(changed.lease);
+  settings_.is_paused = changed.is_paused;
+  if (settings_.lease) context_.on_lease_change();
 }
 
 Task<> Sandbox::allow(NetworkSettings more) {
+  return change_network([more = std::move(more)](Settings& settings) { settings.network.add(more); });
+}
+
+Task<> Sandbox::change_network(std::function<void(Settings&)> edit) {
   // A machine that is starting has been given the old files.
   const auto turn = co_await lifecycle_.enter();
   refuse_if_condemned();
   const isolation::Supplies before = network_.supplies();
   {
     const Rollback apply{[&] { refresh_network(); }};
-    const auto edit = [&](Settings& settings) {
-      settings.network.add(more);
+    const auto change = [&](Settings& settings) {
+      edit(settings);
       if (is_running()) network_.prepare_for(settings.network);
     };
-    co_await change_settings(edit);
+    co_await change_settings(change);
   }
   const isolation::Supplies after = network_.supplies();
   for (const auto& [path, contents] : after) {
@@ -64,10 +72,9 @@ Task<> Sandbox::supply(std::string path, std::string contents) {
                           .user = "root",
                           .has_input = true};
   FileOperation operation(live_->link->start(start), [this] { return check_disk(); });
-  const Upload source = [&]() -> Task<std::string> { co_return std::exchange(contents, {}); };
   // The sandbox may have put a FIFO there, and must not be able to hold up its own stop.
   const Alarm alarm(Clock::now() + 10s, [link = live_->link] { link->close(); });
-  co_await operation.upload(source);
+  co_await operation.upload_all(std::move(contents));
 }
 
 Task<> Sandbox::revoke(std::vector<std::string> rules) {
@@ -182,7 +189,7 @@ Task<> Sandbox::note_serving(bool is_serving) {
 }
 
 void Sandbox::bring_back(Millis delay) {
-  if (settings_.is_serving && !settings_.services.empty() && !condemned_ && !live_) {
+  if (settings_.is_serving && !settings_.services.empty() && !settings_.is_paused && !condemned_ && !live_) {
     tasks_.spawn("bringing back a sandbox's services", start_serving(Clock::now() + delay));
   }
 }

@@ -58,22 +58,57 @@ std::string absolute(const std::string& path, std::string_view what) {
   return normal_path(path);
 }
 
+std::string mount_point(const std::string& given) {
+  std::string path = absolute(given, "a mount's path in the sandbox");
+  for (const char* reserved : {"/proc", "/sys", "/dev", image::kSuppliedDir}) {
+    if (is_within(path, reserved) || is_within(reserved, path)) {
+      fail(Errc::invalid_argument, "cannot mount on {}: the sandbox needs its own {}", path, reserved);
+    }
+  }
+  return path;
+}
+
+void check_labels(const std::map<std::string, std::string>& labels) {
+  constexpr std::size_t kMaxLabels = 64;
+  if (labels.size() > kMaxLabels) fail(Errc::too_large, "a sandbox can have {} labels", kMaxLabels);
+  for (const auto& [name, value] : labels) {
+    check_key(name);
+    check_text(value, "a label", 8_KiB);
+  }
+}
+
 void settle(isolation::Mount& mount) {
   absolute(mount.host, "a mount's path on the host");
   mount.host = in_context("mount", [&] { return real_path(mount.host); });
-  mount.guest = absolute(mount.guest, "a mount's path in the sandbox");
   if (is_within(mount.host, "/proc") || is_within(mount.host, "/sys")) {
     fail(Errc::invalid_argument, "cannot mount {}: it would give the sandbox control of the host",
          mount.host);
   }
-  for (const char* reserved : {"/proc", "/sys", "/dev", image::kSuppliedDir}) {
-    if (is_within(mount.guest, reserved) || is_within(reserved, mount.guest)) {
-      fail(Errc::invalid_argument, "cannot mount on {}: the sandbox needs its own {}", mount.guest, reserved);
-    }
-  }
+  mount.guest = mount_point(mount.guest);
 }
 
 }  // namespace
+
+std::string Settings::user() const {
+  if (!default_user.empty()) return default_user;
+  return image && !image->user.empty() ? image->user : "root";
+}
+
+std::vector<isolation::Mount> Settings::all_mounts(const std::string& volumes_directory) const {
+  std::vector<isolation::Mount> all = mounts;
+  for (const VolumeUse& volume : volumes)
+    all.push_back(
+        {.host = join_path(volumes_directory, volume.id), .guest = volume.guest, .is_volume = true});
+  return all;
+}
+
+void check_key(const std::string& key) {
+  constexpr std::size_t kMaxKey = 200;
+  if (key.empty() || key.size() > kMaxKey || printable(key) != key) {
+    fail(Errc::invalid_argument, "{} is not a valid key: use 1 to {} bytes of printable text", in_quotes(key),
+         kMaxKey);
+  }
+}
 
 void check_name(const std::string& name) {
   const bool is_plain = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
@@ -119,6 +154,7 @@ void check_command(const Command& command) {
   check_total(total, "the command's arguments and variables");
   if (!command.directory.empty()) sandbox_path(command.directory);
   check_text(command.user, "the user's name", 256);
+  if (!command.key.empty()) check_key(command.key);
   if (command.timeout && command.timeout->count() <= 0) {
     fail(Errc::invalid_argument, "the timeout must be 1ms or more");
   }
@@ -126,6 +162,7 @@ void check_command(const Command& command) {
 
 void check_changeable(const Settings& settings) {
   settings.network.check();
+  check_labels(settings.labels);
   std::size_t total =
       checked_size(settings.env) + (settings.image ? checked_size(settings.image->config.env) : 0);
   for (const auto& [name, preset] : settings.network.presets) total += checked_size(preset.env);
@@ -155,7 +192,7 @@ Settings checked(Settings settings) {
   check_limits(settings.limits);
   check_changeable(settings);
   if (settings.ttl && settings.ttl->count() <= 0) fail(Errc::invalid_argument, "the ttl must be 1ms or more");
-  if (std::max(settings.mounts.size(), settings.path.size()) > kMaxMounts) {
+  if (std::max(settings.mounts.size() + settings.volumes.size(), settings.path.size()) > kMaxMounts) {
     fail(Errc::too_large, "a sandbox can have at most {} mounts, and as many additions to PATH", kMaxMounts);
   }
   for (std::string& directory : settings.path) {
@@ -165,8 +202,10 @@ Settings checked(Settings settings) {
     }
   }
   std::set<std::string> targets;
-  for (isolation::Mount& mount : settings.mounts) {
-    settle(mount);
+  if (!settings.space.empty()) in_context("the space", [&] { check_name(settings.space); });
+  for (isolation::Mount& mount : settings.mounts) settle(mount);
+  for (VolumeUse& volume : settings.volumes) volume.guest = mount_point(volume.guest);
+  for (const isolation::Mount& mount : settings.all_mounts()) {
     if (!targets.insert(mount.guest).second) {
       fail(Errc::invalid_argument, "there are two mounts on {}", mount.guest);
     }

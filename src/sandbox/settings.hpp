@@ -36,10 +36,13 @@ struct Command {
   bool has_input = false;
   // Its input comes from one connection, and so ends if the daemon does.
   bool input_is_tied = false;
+  std::string input_digest;  // if all of that came with the request
   std::optional<Millis> timeout;
   bool wants_changes = false;
   bool is_part_of_sync = false;
   std::string service;  // of which it is a run
+  std::string key;      // with one, it runs at most once
+  std::string remark;   // of the API that started it, for as long as it runs
 };
 
 struct Service {
@@ -55,6 +58,22 @@ struct ImageUse {
   std::string user;
 };
 
+struct VolumeUse {
+  std::string id;
+  std::string name;
+  std::string guest;
+};
+
+// A sandbox that is lent for a time, which stands still while it is paused.
+struct Lease {
+  enum class Ending : std::uint8_t { remove = 0, freeze = 1, stop = 2 };  // stored
+
+  WallTime end;
+  Millis span{};  // what it gets when something resumes it
+  Ending ending = Ending::remove;
+  std::string note;  // of the API that lent it
+};
+
 struct Settings {
   std::optional<ImageUse> image;       // or else the host image
   std::string directory = kWorkspace;  // where commands start
@@ -67,18 +86,28 @@ struct Settings {
   std::string machine_id;
   bool history = true;  // takes checkpoints by itself
   std::optional<Project> project;
+  std::vector<VolumeUse> volumes;
+  std::string space;         // whose documents are in its checkpoints
+  std::string default_user;  // instead of the image's
 
   // Only these can change.
+  std::map<std::string, std::string> labels;
+  std::optional<Lease> lease;
+  bool is_paused = false;
   NetworkSettings network;
   std::vector<Service> services;
   bool is_serving = false;  // it has services, and nobody has stopped it
 
   image::Ground ground() const { return image ? image::Ground::bare : image::Ground::host; }
-  std::string user() const { return image && !image->user.empty() ? image->user : "root"; }
+  std::string user() const;
+  // With the volumes, which are in that directory.
+  std::vector<isolation::Mount> all_mounts(const std::string& volumes_directory = "") const;
 };
 
 void check_name(const std::string& name);
 void check_label(const std::string& label);
+// Of a job, or of a document.
+void check_key(const std::string& key);
 void check_limits(const isolation::Limits& limits);
 void check_command(const Command& command);
 void check_changeable(const Settings& settings);

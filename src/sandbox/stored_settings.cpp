@@ -43,7 +43,10 @@ json store_network(const NetworkSettings& network) {
                                            {"logins", json::object()}};
     for (const auto& [file, contents] : preset.files) one["files"][file] = store_bytes(contents);
     for (const auto& [url, sealed] : preset.logins) one["logins"][url] = store_bytes(sealed);
+    for (const Cidr& network_denied : preset.except) one["except"].push_back(network_denied.text());
   }
+  for (const HeaderRule& rule : network.header_rules)
+    stored["headers"].push_back({{"hosts", rule.hosts.text()}, {"sealed", store_bytes(rule.sealed)}});
   return stored;
 }
 
@@ -55,6 +58,13 @@ NetworkSettings load_network(const json& stored) {
     for (const auto& [url, sealed] : one.at("logins").items()) {
       preset.logins.push_back({.url = url, .sealed = load_bytes(sealed)});
     }
+    for (const json& text : one.value("except", json::array()))
+      preset.except.push_back(Cidr::parse(text.get<std::string>()));
+  }
+  for (const json& rule : stored.value("headers", json::array())) {
+    network.header_rules.push_back(
+        {.hosts = gateway::Rule::parse_for_secret(rule.at("hosts").get<std::string>()),
+         .sealed = load_bytes(rule.at("sealed"))});
   }
   return network;
 }
@@ -112,6 +122,18 @@ std::string to_stored(const Settings& settings) {
   if (settings.ttl) stored["ttl_ms"] = settings.ttl->count();
   if (!settings.network.empty()) stored["network"] = store_network(settings.network);
   for (const Service& service : settings.services) stored["services"].push_back(store_service(service));
+  for (const auto& [id, name, guest] : settings.volumes)
+    stored["volumes"].push_back({{"id", id}, {"name", name}, {"guest", guest}});
+  if (!settings.space.empty()) stored["space"] = settings.space;
+  if (!settings.default_user.empty()) stored["user"] = settings.default_user;
+  if (!settings.labels.empty()) stored["labels"] = settings.labels;
+  if (const auto& lease = settings.lease) {
+    stored["lease"] = {{"end_ms", to_epoch_ms(lease->end)},
+                       {"span_ms", lease->span.count()},
+                       {"ending", lease->ending},
+                       {"note", lease->note}};
+  }
+  if (settings.is_paused) stored["paused"] = true;
   if (settings.is_serving) stored["serving"] = true;
   return stored.dump();
 }
@@ -152,6 +174,20 @@ Settings from_stored(const std::string& text) {
   if (stored.contains("network")) settings.network = load_network(stored["network"]);
   for (const json& service : stored.value("services", json::array()))
     settings.services.push_back(load_service(service));
+  for (const json& volume : stored.value("volumes", json::array()))
+    settings.volumes.push_back(
+        {.id = volume.at("id"), .name = volume.at("name"), .guest = volume.at("guest")});
+  settings.space = stored.value("space", "");
+  settings.default_user = stored.value("user", "");
+  settings.labels = stored.value("labels", settings.labels);
+  if (stored.contains("lease")) {
+    const json& lease = stored["lease"];
+    settings.lease = {.end = WallTime(Millis(lease.at("end_ms").get<Millis::rep>())),
+                      .span = Millis(lease.at("span_ms").get<Millis::rep>()),
+                      .ending = lease.at("ending"),
+                      .note = lease.at("note")};
+  }
+  settings.is_paused = stored.value("paused", false);
   settings.is_serving = stored.value("serving", false);
   return settings;
 }

@@ -29,7 +29,8 @@ Moment Timeline::open(Checkpoint checkpoint) const {
          checkpoint.id, name_);
   }
   store::Pin tree = vault_.objects().pin(checkpoint.tree);
-  return {.checkpoint = std::move(checkpoint), .tree = std::move(tree)};
+  store::Pin state = vault_.objects().pin(checkpoint.state);
+  return {.checkpoint = std::move(checkpoint), .tree = std::move(tree), .state = std::move(state)};
 }
 
 Checkpoint Timeline::resolve(Checkpoints& checkpoints, const std::string& reference) const {

@@ -9,6 +9,7 @@ namespace cubby::sandbox {
 struct Moment {
   store::Checkpoint checkpoint;
   store::Pin tree;
+  store::Pin state;
 };
 
 // The command of the checkpoint that follows a sync's own, if that brought commits too.

@@ -99,7 +99,7 @@ Task<std::vector<std::string>> Vault::layers_to_mount(store::Hash tree, std::str
     std::vector<store::Hash> suspects = layers_.doubts(tree).before_mounting;
     std::erase_if(suspects, [&](const store::Hash& layer) { return !verified.insert(layer).second; });
     const auto verify = [&] {
-      for (const store::Hash& layer : suspects) verify_layer(layer);
+      for (const store::Hash& layer : suspects) verify_layer(layer, Occasion::before_mounting);
     };
     if (!suspects.empty()) co_await workers_.run(verify);
   }
@@ -111,16 +111,16 @@ Task<std::vector<std::string>> Vault::layers_to_mount(store::Hash tree, std::str
   co_return layers_.stack(tree);
 }
 
-std::optional<std::string> Vault::verify_layer(const store::Hash& tree, bool was_mounted) {
+std::optional<std::string> Vault::verify_layer(const store::Hash& tree, Occasion occasion) {
   std::optional<snapshot::LayerCache::Damage> damage;
   try {
-    damage = layers_.verify(tree);
+    damage = layers_.verify(tree, /*in_haste=*/occasion == Occasion::before_mounting);
   } catch (const Error& error) {
     if (error.code() != Errc::damaged) throw;
     log::warn("a layer cannot be verified, because the store is damaged: {}", error.what());
   }
   if (!damage) return std::nullopt;
-  damage->was_mounted = was_mounted;
+  damage->was_mounted = occasion == Occasion::after_mounting;
   log::warn("{} was damaged in a cached layer, which is made again from the store", damage->path);
   post_to_loop([this, damage = *damage] { on_damage(damage); });
   return damage->path;
@@ -136,7 +136,7 @@ Task<> Vault::verify_mounted() {
     unverified_.pop_front();
     const auto began = Clock::now();
     try {
-      co_await verifier_.run([&] { verify_layer(layer, /*was_mounted=*/true); });
+      co_await verifier_.run([&] { verify_layer(layer, Occasion::after_mounting); });
     } catch (const Error& error) {
       if (!stopping_) log::failure("verifying a layer", error);
     }

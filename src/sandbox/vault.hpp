@@ -70,8 +70,9 @@ class Vault {
   Task<> make_layers_on(store::Hash tree, store::Pin near);
   // As make_layers, for a tree that is about to be mounted. Each of its layers is verified, now or soon.
   Task<std::vector<std::string>> layers_to_mount(store::Hash tree, std::string ancestor);
+  enum class Occasion : std::uint8_t { before_mounting, after_mounting, check };
   // Blocks. Returns the path of a file that was damaged, and tells on_damage.
-  std::optional<std::string> verify_layer(const store::Hash& tree, bool was_mounted = false);
+  std::optional<std::string> verify_layer(const store::Hash& tree, Occasion occasion);
   // A layer that is being verified in the background cannot be evicted. None is while the result lives.
   Task<Turnstile::Turn> pause_verifying() { return verifying_.enter(); }
   void make_layers_later(const store::Checkpoint& checkpoint);

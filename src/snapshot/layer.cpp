@@ -67,7 +67,8 @@ class LayerWriter {
 };
 
 std::optional<std::string> find_damage(const store::ObjectSource& objects, const Entry* from, const Entry& to,
-                                       int dir, const std::function<void()>& keep_going) {
+                                       int dir, std::int64_t changed_since,
+                                       const std::function<void()>& keep_going) {
   std::optional<std::string> damaged;
   Directory::compare(
       Directory(objects, from), Directory(objects, &to), [&](const Entry* before, const Entry* after) {
@@ -76,11 +77,12 @@ std::optional<std::string> find_damage(const store::ObjectSource& objects, const
         const auto status = stat_at(dir, after->name);
         if (!status || status->st_mode != after->mode ||
             (after->is_symlink() && read_link(dir, after->name) != after->text) ||
-            (after->is_file() &&
+            (after->is_file() && nanoseconds(status->st_ctim) >= changed_since &&
              !store::has_contents(objects, *after, tree::open_regular(dir, after->name).get(), keep_going))) {
           damaged = "/" + after->name;
         } else if (after->is_directory()) {
-          damaged = find_damage(objects, before, *after, open_dir(dir, after->name).get(), keep_going);
+          damaged = find_damage(objects, before, *after, open_dir(dir, after->name).get(), changed_since,
+                                keep_going);
           if (damaged) damaged->insert(0, "/" + after->name);
         }
       });
@@ -98,10 +100,10 @@ std::uint64_t write_layer(const store::ObjectSource& objects, const store::Hash&
 }
 
 std::optional<std::string> find_damage(const store::ObjectSource& objects, const store::Hash& from,
-                                       const store::Hash& to, int dir,
+                                       const store::Hash& to, int dir, std::int64_t changed_since,
                                        const std::function<void()>& keep_going) {
   const Entry before = store::root_of(objects, from);
-  return find_damage(objects, &before, store::root_of(objects, to), dir, keep_going);
+  return find_damage(objects, &before, store::root_of(objects, to), dir, changed_since, keep_going);
 }
 
 }  // namespace cubby::snapshot

@@ -14,9 +14,10 @@ constexpr std::uint64_t kSizeOfAName = 4_KiB;
 std::uint64_t write_layer(const store::ObjectSource& objects, const store::Hash& from, const store::Hash& to,
                           int dir, image::IdRange ids, const std::function<void()>& keep_going);
 
-// The path of the first file in such a directory that is not as it was written.
+// The path of the first file in such a directory that is not as it was written. It reads only the
+// files whose change time is `changed_since` or later.
 std::optional<std::string> find_damage(const store::ObjectSource& objects, const store::Hash& from,
-                                       const store::Hash& to, int dir,
+                                       const store::Hash& to, int dir, std::int64_t changed_since,
                                        const std::function<void()>& keep_going);
 
 }  // namespace cubby::snapshot

@@ -23,6 +23,8 @@ constexpr std::string_view kDamaged = "damaged-";
 constexpr std::string_view kRubbish = "rubbish-";
 // At most 512 files, or about 4 ms.
 constexpr std::uint64_t kQuickToVerify = 2_MiB;
+constexpr std::int64_t kSecond = 1'000'000'000;
+constexpr std::int64_t kMoment = 10 * kSecond;
 
 LayerCache::LayerCache(std::string directory, store::ObjectStore& store, image::IdRange ids,
                        std::uint64_t capacity)
@@ -230,16 +232,20 @@ std::vector<Hash> LayerCache::trees() const {
   return trees;
 }
 
-std::optional<LayerCache::Damage> LayerCache::verify(const Hash& tree) {
+std::optional<LayerCache::Damage> LayerCache::verify(const Hash& tree, bool in_haste) {
   const Lease held = lease(tree);
   std::unique_lock lock(mutex_);
   if (!layers_.contains(tree)) return std::nullopt;
   const Layer layer = layers_.at(tree);
   const Fd dir = open_if_exists(directory_.get(), name_of(tree, layer), O_RDONLY | O_DIRECTORY);
   lock.unlock();
+  const std::int64_t now = file_clock();
+  const bool is_recent = in_haste && now >= layer.read_at && now - layer.read_at < kMoment;
+  // Some file systems keep whole seconds.
+  const std::int64_t changed_since = is_recent ? layer.read_at - kSecond : INT64_MIN;
   std::optional<std::string> path = "/";
   try {
-    if (dir) path = find_damage(store_, layer.from, tree, dir.get(), [this] { keep_going(); });
+    if (dir) path = find_damage(store_, layer.from, tree, dir.get(), changed_since, [this] { keep_going(); });
   } catch (const Error& error) {
     // As a disk or a file system says that it has found damage itself.
     if (error.os_error() != EIO && error.os_error() != EUCLEAN && error.os_error() != EBADMSG) throw;
@@ -249,6 +255,7 @@ std::optional<LayerCache::Damage> LayerCache::verify(const Hash& tree) {
   lock.lock();
   if (!layers_.contains(tree)) return std::nullopt;
   layers_.at(tree).is_inherited = false;
+  if (!is_recent) layers_.at(tree).read_at = now;
   if (!path) return std::nullopt;
   Damage damage{.path = *path, .number = ++damages_};
   for (const auto& [other, unused] : layers_) damage.withdrawn.insert(other);

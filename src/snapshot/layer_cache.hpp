@@ -65,8 +65,9 @@ class LayerCache {
   std::uint64_t evict(const std::set<store::Hash>* wanted = nullptr, bool thorough = false);
   void give_up(const std::string& draft);
   std::vector<store::Hash> trees() const;
-  // Compares a layer with the store, and withdraws it if they differ.
-  std::optional<Damage> verify(const store::Hash& tree);
+  // Compares a layer with the store, and withdraws it if they differ. If `in_haste`, files that were read a
+  // moment ago and have not been written since are not read again: that would only read the page cache.
+  std::optional<Damage> verify(const store::Hash& tree, bool in_haste);
   // The number of the last that was found. It does not block.
   std::uint64_t damages() const { return damages_; }
 
@@ -76,6 +77,7 @@ class LayerCache {
     std::uint64_t size = 0;
     std::uint64_t last_use = 0;
     std::size_t children = 0;
+    std::int64_t read_at = 0;   // by the file clock, when all of it was last verified
     bool is_inherited = false;  // and not yet verified
   };
 

@@ -25,7 +25,7 @@ bool is_id(const std::string& text) {
 void check_job(const ExportedJob& job) {
   require(is_id(job.id) && job.status > store::JobStatus::running &&
               job.status <= store::JobStatus::interrupted && job.started_ms < kYear3000 &&
-              job.command.size() < 64_KiB &&
+              job.command.size() < 64_KiB && job.key.size() + job.before.size() < 1_KiB &&
               std::max({job.duration_us, job.cpu_us, job.peak_memory, job.output_bytes}) <= kMaxSize,
           "a job");
 }
@@ -44,7 +44,8 @@ void check_history(std::vector<Checkpoint>& history, const std::string& head) {
     }
     require(is_id(it.id) && earlier.insert(it.id).second && it.kind <= Checkpoint::Kind::sync &&
                 it.created_ms < kYear3000 && it.exit_code <= UINT8_MAX && it.command.size() < 8_MiB &&
-                it.jobs.size() < 64_KiB && std::max({it.files, it.bytes, it.stored}) <= kMaxSize &&
+                it.jobs.size() < 64_KiB && it.key.size() + it.request.size() < 1_KiB &&
+                (it.key.empty() || is_id(it.job)) && std::max({it.files, it.bytes, it.stored}) <= kMaxSize &&
                 (!it.is_thinned || (it.is_automatic() && it.id != head)),
             "a checkpoint");
   }
@@ -58,7 +59,8 @@ void check_history(std::vector<Checkpoint>& history, const std::string& head) {
 
 std::vector<store::Hash> Manifest::trees() const {
   std::set<store::Hash> all;
-  for (const Checkpoint& checkpoint : history) all.insert({checkpoint.tree, checkpoint.shared});
+  for (const Checkpoint& checkpoint : history)
+    all.insert({checkpoint.tree, checkpoint.shared, checkpoint.state});
   return {all.begin(), all.end()};
 }
 

@@ -19,9 +19,11 @@ struct ExportedJob {
   std::uint64_t cpu_us = 0;
   std::uint64_t peak_memory = 0;
   std::uint64_t output_bytes = 0;
+  std::string key;
+  std::string before;
   static auto fields(auto& m) {
     return std::tie(m.id, m.command, m.user, m.directory, m.terminal, m.started_ms, m.status, m.exit_code,
-                    m.reason, m.duration_us, m.cpu_us, m.peak_memory, m.output_bytes);
+                    m.reason, m.duration_us, m.cpu_us, m.peak_memory, m.output_bytes, m.key, m.before);
   }
 };
 

@@ -20,16 +20,20 @@ std::vector<SecretRecord> Access::secrets() {
                      .name = row.text(1),
                      .hosts = unpack_command(row.text(2)),
                      .sealed = row.text(3),
-                     .updated = WallTime(Millis(row.number(4)))});
+                     .updated = WallTime(Millis(row.number(4))),
+                     .created = WallTime(Millis(row.number(5))),
+                     .version = row.count(6),
+                     .note = row.text(7)});
   });
   return found;
 }
 
 void Access::put_secret(const SecretRecord& secret) {
   database_.durable_transaction([&] {
-    database_.run("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?)",
+    database_.run("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                   {secret.owner, secret.name, pack_command(secret.hosts), Blob{secret.sealed},
-                   number(to_epoch_ms(secret.updated))});
+                   number(to_epoch_ms(secret.updated)), number(to_epoch_ms(secret.created)),
+                   number(secret.version), secret.note});
   });
 }
 
@@ -47,17 +51,18 @@ std::vector<KeyRecord> Access::keys() {
                      .max_sandboxes = count_or_nothing(row, 3),
                      .max_memory = count_or_nothing(row, 4),
                      .ceiling = unpack_command(row.text(5)),
-                     .created = WallTime(Millis(row.number(6)))});
+                     .created = WallTime(Millis(row.number(6))),
+                     .is_local = row.number(7) != 0});
   });
   return found;
 }
 
 void Access::put_key(const KeyRecord& key) {
   database_.durable_transaction([&] {
-    database_.run(
-        "INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)",
-        {key.name, key.digest, number(key.is_admin), number_or_null(key.max_sandboxes),
-         number_or_null(key.max_memory), pack_command(key.ceiling), number(to_epoch_ms(key.created))});
+    database_.run("INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                  {key.name, key.digest, number(key.is_admin), number_or_null(key.max_sandboxes),
+                   number_or_null(key.max_memory), pack_command(key.ceiling),
+                   number(to_epoch_ms(key.created)), number(key.is_local)});
   });
 }
 

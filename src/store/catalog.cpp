@@ -29,6 +29,8 @@ JobRecord job_from(const Row& row) {
           .terminal = row.number(6) != 0,
           .started = WallTime(Millis(row.number(7))),
           .service = row.text(16),
+          .key = row.text(18),
+          .before = row.text(19),
           .status = static_cast<JobStatus>(status - kStatusNames.begin()),
           .exit_code = static_cast<int>(row.number(9)),
           .reason = row.text(10),
@@ -115,17 +117,32 @@ void Catalog::set_settings(const std::string& sandbox, const std::string& settin
 void Catalog::put_job(const JobRecord& job) {
   database_.run(R"(
       INSERT INTO jobs (id, sandbox, number, command, user, directory, terminal, started, status, exit_code, reason,
-                        duration_us, cpu_us, peak_memory, output_bytes, log_bytes, service, denials)
-      SELECT ?1, id, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18
+                        duration_us, cpu_us, peak_memory, output_bytes, log_bytes, service, denials, key, before)
+      SELECT ?1, id, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20
       FROM sandboxes WHERE id = ?2
       ON CONFLICT (id) DO UPDATE SET status = ?9, exit_code = ?10, reason = ?11, duration_us = ?12, cpu_us = ?13,
                                      peak_memory = ?14, output_bytes = ?15, log_bytes = ?16, denials = ?18
       WHERE sandbox = ?2 AND status = 'running')",
-                {job.id, job.sandbox, number(job.number), pack_command(job.command), job.user, job.directory,
-                 number(job.terminal), number(to_epoch_ms(job.started)), to_string(job.status),
-                 number(job.exit_code), job.reason, number(job.duration_us), number(job.cpu_us),
-                 number(job.peak_memory), number(job.output_bytes), number(job.log_bytes), job.service,
-                 Blob{wire::encode(Denials{job.denials})}});
+                {job.id,
+                 job.sandbox,
+                 number(job.number),
+                 pack_command(job.command),
+                 job.user,
+                 job.directory,
+                 number(job.terminal),
+                 number(to_epoch_ms(job.started)),
+                 to_string(job.status),
+                 number(job.exit_code),
+                 job.reason,
+                 number(job.duration_us),
+                 number(job.cpu_us),
+                 number(job.peak_memory),
+                 number(job.output_bytes),
+                 number(job.log_bytes),
+                 job.service,
+                 Blob{wire::encode(Denials{job.denials})},
+                 job.key,
+                 job.before});
 }
 
 std::vector<JobRecord> Catalog::select_jobs(const char* sql, const std::vector<Value>& parameters) {
@@ -135,10 +152,8 @@ std::vector<JobRecord> Catalog::select_jobs(const char* sql, const std::vector<V
 }
 
 std::optional<JobRecord> Catalog::job(const std::string& sandbox, const std::string& id) {
-  std::vector<JobRecord> found =
-      select_jobs("SELECT * FROM jobs WHERE sandbox = ? AND id = ?", {sandbox, id});
-  if (found.empty()) return std::nullopt;
-  return std::move(found.front());
+  std::optional<JobRecord> found = find_job(id);
+  return found && found->sandbox == sandbox ? found : std::nullopt;
 }
 
 std::vector<JobRecord> Catalog::jobs(const std::string& sandbox, std::uint64_t after, std::size_t limit) {
@@ -146,8 +161,10 @@ std::vector<JobRecord> Catalog::jobs(const std::string& sandbox, std::uint64_t a
                      {sandbox, number(after), number(limit)});
 }
 
-bool Catalog::has_job(const std::string& id) {
-  return !select_jobs("SELECT * FROM jobs WHERE id = ?", {id}).empty();
+std::optional<JobRecord> Catalog::find_job(const std::string& id) {
+  std::vector<JobRecord> found = select_jobs("SELECT * FROM jobs WHERE id = ?", {id});
+  if (found.empty()) return std::nullopt;
+  return std::move(found.front());
 }
 
 std::vector<JobRecord> Catalog::running_jobs(const std::string& sandbox) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "store/access.hpp"
+#include "store/belongings.hpp"
 #include "store/checkpoints.hpp"
 #include "store/images.hpp"
 
@@ -21,6 +22,9 @@ class Catalog {
   Checkpoints& checkpoints() { return checkpoints_; }
   Access& access() { return access_; }
   Images& images() { return images_; }
+  Belongings& belongings() { return belongings_; }
+  // Makes the changes that `steps` makes one durable change.
+  void together(const std::function<void()>& steps) { database_.durable_transaction(steps); }
   // What SQLite finds wrong with its own pages.
   std::vector<std::string> check_integrity();
 
@@ -38,7 +42,8 @@ class Catalog {
   std::optional<JobRecord> job(const std::string& sandbox, const std::string& id);
   // Oldest first, starting after the job with the number `after`.
   std::vector<JobRecord> jobs(const std::string& sandbox, std::uint64_t after, std::size_t limit);
-  bool has_job(const std::string& id);
+  // Of any sandbox.
+  std::optional<JobRecord> find_job(const std::string& id);
   std::vector<JobRecord> running_jobs(const std::string& sandbox);
   // Its id; empty if the service has never run.
   std::string last_job_of(const std::string& sandbox, const std::string& service);
@@ -55,6 +60,7 @@ class Catalog {
   Checkpoints checkpoints_{database_};
   Access access_{database_};
   Images images_{database_};
+  Belongings belongings_{database_};
 };
 
 }  // namespace cubby::store

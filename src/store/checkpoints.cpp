@@ -33,7 +33,10 @@ Checkpoint checkpoint_from(const Row& row) {
           .stored = row.count(17),
           .folder = row.text(18),
           .shared = Hash::from_hex(row.text(19)),
-          .had_company = row.number(20) != 0};
+          .had_company = row.number(20) != 0,
+          .state = Hash::from_hex(row.text(21)),
+          .key = row.text(22),
+          .request = row.text(23)};
 }
 
 Value now() {
@@ -60,7 +63,8 @@ std::optional<Checkpoint> Checkpoints::select_one(const char* sql, const std::ve
 
 void Checkpoints::insert(const Checkpoint& checkpoint) {
   database_.run(
-      "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+      "?, ?)",
       {checkpoint.id,
        checkpoint.sandbox,
        checkpoint.parent,
@@ -80,7 +84,10 @@ void Checkpoints::insert(const Checkpoint& checkpoint) {
        number(checkpoint.stored),
        checkpoint.folder,
        checkpoint.shared.hex(),
-       number(checkpoint.had_company)});
+       number(checkpoint.had_company),
+       checkpoint.state.hex(),
+       checkpoint.key,
+       checkpoint.request});
 }
 
 void Checkpoints::add_head(const Checkpoint& checkpoint) {
@@ -96,8 +103,8 @@ void Checkpoints::move(const Checkpoint& head, bool is_new, const std::string& s
   database_.durable_transaction([&] {
     if (is_new) insert(head);
     // It may have been thinned since it was chosen.
-    database_.run("UPDATE checkpoints SET tree = ?, thinned = 0 WHERE id = ? AND thinned",
-                  {head.tree.hex(), head.id});
+    database_.run("UPDATE checkpoints SET tree = ?, state = ?, thinned = 0 WHERE id = ? AND thinned",
+                  {head.tree.hex(), head.state.hex(), head.id});
     database_.run("UPDATE sandboxes SET head = ?, directory = ?, base = ?, seen = '' WHERE id = ?",
                   {head.id, files.directory, files.base.hex(), sandbox});
   });
@@ -120,6 +127,29 @@ std::optional<Checkpoint> Checkpoints::find_label(const std::string& sandbox, co
 std::optional<Checkpoint> Checkpoints::find_job(const std::string& sandbox, const std::string& job) {
   return select_one("SELECT * FROM checkpoints WHERE sandbox = ? AND job = ? AND kind = 'command'",
                     {sandbox, job});
+}
+
+// The walk back from the head ends at the oldest that could be on its way.
+std::vector<Checkpoint> Checkpoints::with_key(const std::string& head, const std::string& key) {
+  return select(R"(
+      WITH RECURSIVE
+        makers (sandbox) AS (
+          SELECT sandbox FROM checkpoints WHERE id = ?1
+          UNION SELECT source.sandbox FROM makers
+            CROSS JOIN checkpoints fork ON fork.sandbox = makers.sandbox AND fork.kind = 'fork'
+            CROSS JOIN checkpoints source ON source.id = fork.parent),
+        oldest (number) AS MATERIALIZED (
+          SELECT min(number) FROM makers CROSS JOIN checkpoints USING (sandbox) WHERE key = ?2 AND key != ''),
+        line (id) AS (
+          SELECT ?1 UNION SELECT parent FROM line CROSS JOIN checkpoints USING (id)
+                          WHERE number > (SELECT number FROM oldest))
+      SELECT checkpoints.* FROM line CROSS JOIN checkpoints USING (id) WHERE key = ?2 ORDER BY number)",
+                {head, key});
+}
+
+void Checkpoints::free_key(const std::string& sandbox, const std::string& key, const std::string& job) {
+  database_.run("UPDATE checkpoints SET key = '' WHERE sandbox = ? AND key = ? AND key != '' AND job = ?",
+                {sandbox, key, job});
 }
 
 Checkpoint Checkpoints::origin(const std::string& sandbox) {
@@ -160,7 +190,7 @@ std::vector<std::string> Checkpoints::fork_points() {
 void Checkpoints::thin(const std::vector<std::string>& ids) {
   database_.transaction([&] {
     for (const std::string& id : ids) {
-      database_.run(R"(UPDATE checkpoints SET tree = '', thinned = 1
+      database_.run(R"(UPDATE checkpoints SET tree = '', state = '', thinned = 1
                        WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE head = ?1))",
                     {id});
     }
@@ -182,7 +212,9 @@ std::vector<Hash> Checkpoints::roots() {
   database_.run(
       R"(SELECT tree FROM checkpoints UNION SELECT shared FROM checkpoints UNION SELECT tree FROM copies
                    UNION SELECT base FROM sandboxes UNION SELECT seen FROM sandboxes
-                   UNION SELECT tree FROM images UNION SELECT tree FROM steps)",
+                   UNION SELECT tree FROM images UNION SELECT tree FROM steps
+                   UNION SELECT state FROM checkpoints UNION SELECT tree FROM spaces
+                   UNION SELECT tree FROM templates)",
       {}, [&](const Row& row) { trees.push_back(Hash::from_hex(row.text(0))); });
   return trees;
 }

@@ -28,6 +28,10 @@ class Checkpoints {
   // Of those that the sandbox made itself.
   std::optional<Checkpoint> find_label(const std::string& sandbox, const std::string& label);
   std::optional<Checkpoint> find_job(const std::string& sandbox, const std::string& job);
+  // Of `head` and those that lead to it, oldest first.
+  std::vector<Checkpoint> with_key(const std::string& head, const std::string& key);
+  // For a job that never began.
+  void free_key(const std::string& sandbox, const std::string& key, const std::string& job);
   // Its creation, or for a fork, the fork.
   Checkpoint origin(const std::string& sandbox);
   // Its own and those that it inherits, oldest first.

@@ -80,17 +80,23 @@ void Database::run(const char* sql, const std::vector<Value>& parameters,
   }
 }
 
+bool Database::is_in_transaction() const {
+  return sqlite3_get_autocommit(connection_.get()) == 0;
+}
+
 void Database::transaction(const std::function<void()>& steps) {
+  if (is_in_transaction()) return steps();
   run("BEGIN IMMEDIATE");
   // SQLite has already rolled back after some errors, a full disk among them.
   const Rollback undo{[&] {
-    if (sqlite3_get_autocommit(connection_.get()) == 0) run("ROLLBACK");
+    if (is_in_transaction()) run("ROLLBACK");
   }};
   steps();
   run("COMMIT");
 }
 
 void Database::durable_transaction(const std::function<void()>& steps) {
+  if (is_in_transaction()) return steps();
   run_script("PRAGMA synchronous = FULL");
   const Rollback relax{[&] { run_script("PRAGMA synchronous = NORMAL"); }};
   transaction(steps);

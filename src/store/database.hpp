@@ -46,13 +46,14 @@ class Database {
   // One statement, which is prepared once and kept. `sql` must be a literal.
   void run(const char* sql, const std::vector<Value>& parameters = {},
            const std::function<void(const Row&)>& each_row = {});
-  // Undoes the steps if one throws.
+  // Undoes the steps if one throws. Within another, it is a part of that one.
   void transaction(const std::function<void()>& steps);
-  // Also outlives a crash of the host, with everything before it.
+  // Also outlives a crash of the host, with everything before it. It can be within only its like.
   void durable_transaction(const std::function<void()>& steps);
 
  private:
   int expect(int result) const;
+  bool is_in_transaction() const;
 
   struct Close {
     void operator()(sqlite3* connection) const;

@@ -75,11 +75,15 @@ struct Checkpoint {
   std::string folder;
   Hash shared;
   bool had_company = false;  // other processes were running
+  Hash state;                // the documents of the sandbox's space
+  // A job's key: on a `progress` that claims it, with a digest of the command, and on the job's `command`.
+  std::string key;
+  std::string request;
 
   static auto fields(auto& m) {
     return std::tie(m.id, m.sandbox, m.parent, m.previous, m.kind, m.label, m.created_ms, m.tree,
                     m.is_thinned, m.image, m.command, m.job, m.exit_code, m.jobs, m.files, m.bytes, m.stored,
-                    m.folder, m.shared, m.had_company);
+                    m.folder, m.shared, m.had_company, m.state, m.key, m.request);
   }
   WallTime created() const { return WallTime(Millis(created_ms)); }
   bool is_automatic() const { return kind >= Kind::command && kind <= Kind::restore; }
@@ -112,6 +116,8 @@ struct JobRecord {
   bool terminal = false;
   WallTime started;
   std::string service;  // of which it is a run
+  std::string key;
+  std::string before;  // with a key: the last checkpoint in which that is free
 
   JobStatus status = JobStatus::running;
   int exit_code = 0;
@@ -145,12 +151,44 @@ struct StepRecord {
   std::string basis;  // for an install: its image's tree, or the host image's fingerprint
 };
 
+struct SpaceRecord {
+  std::string owner;
+  std::string name;
+  Hash tree;
+  std::uint64_t floor = 0;  // no document that is gone had a higher version
+};
+
+struct VolumeRecord {
+  std::string id;
+  std::string owner;
+  std::string name;
+  WallTime created;
+};
+
+// Files and settings that sandboxes can start from.
+struct TemplateRecord {
+  std::string owner;
+  std::string name;
+  std::string tag;
+  std::string build;  // the same for every tag of one result
+  Hash tree;
+  std::string settings;
+  // Shell lines: one that runs whenever such a sandbox starts, and one that succeeds once it is ready.
+  std::string start;
+  std::string ready;
+  std::string source;  // for a snapshot, its sandbox
+  WallTime created;
+};
+
 struct SecretRecord {
   std::string owner;
   std::string name;
-  std::vector<std::string> hosts;
+  std::vector<std::string> hosts;  // with none, only a sandbox's header rules can send it anywhere
   std::string sealed;
   WallTime updated;
+  WallTime created;
+  std::uint64_t version = 1;
+  std::string note;  // of the API that made it
 };
 
 struct KeyRecord {
@@ -161,6 +199,8 @@ struct KeyRecord {
   std::optional<std::uint64_t> max_memory;
   std::vector<std::string> ceiling;  // rules
   WallTime created;
+  // It works only with E2B's API, and what it makes there belongs to the machine's own user.
+  bool is_local = false;
 
   bool is_revoked() const { return digest.empty(); }
 };

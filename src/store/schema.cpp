@@ -151,6 +151,49 @@ std::span<const std::string_view> migrations() {
       key   TEXT NOT NULL
     ) STRICT;
     CREATE INDEX steps_by_image ON image_steps (image);
+  )",
+                                                                  R"(
+    CREATE TABLE spaces (
+      owner TEXT NOT NULL,
+      name  TEXT NOT NULL,
+      tree  TEXT NOT NULL,
+      floor INTEGER NOT NULL,
+      PRIMARY KEY (owner, name)
+    ) STRICT;
+
+    CREATE TABLE volumes (
+      id      TEXT PRIMARY KEY,
+      owner   TEXT NOT NULL,
+      name    TEXT NOT NULL,
+      created INTEGER NOT NULL,
+      UNIQUE (owner, name)
+    ) STRICT;
+
+    CREATE TABLE templates (
+      owner    TEXT NOT NULL,
+      name     TEXT NOT NULL,
+      tag      TEXT NOT NULL,
+      build    TEXT NOT NULL,
+      tree     TEXT NOT NULL,
+      settings TEXT NOT NULL,
+      start    TEXT NOT NULL,
+      ready    TEXT NOT NULL,
+      source   TEXT NOT NULL,
+      created  INTEGER NOT NULL,
+      PRIMARY KEY (owner, name, tag)
+    ) STRICT;
+
+    ALTER TABLE checkpoints ADD state TEXT NOT NULL DEFAULT '';
+    ALTER TABLE checkpoints ADD key TEXT NOT NULL DEFAULT '';
+    ALTER TABLE checkpoints ADD request TEXT NOT NULL DEFAULT '';
+    CREATE INDEX checkpoints_by_key ON checkpoints (sandbox, key) WHERE key != '';
+    ALTER TABLE jobs ADD key TEXT NOT NULL DEFAULT '';
+    ALTER TABLE jobs ADD before TEXT NOT NULL DEFAULT '';
+    ALTER TABLE keys ADD local INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE secrets ADD created INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE secrets ADD version INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE secrets ADD note TEXT NOT NULL DEFAULT '';
+    UPDATE secrets SET created = updated;
   )"});
   return kSteps;
 }

@@ -48,12 +48,14 @@ enum class Operation : std::uint8_t {
   pack = 9,            // output: a tar stream
   unpack = 10,         // input: a tar stream
   answer = 11,         // joins input and output to the caller of the oldest Knock
+  survey = 12,         // output: FileInfo records in full. argv[1]: the levels to list; 0 for the file itself
+  overwrite = 13,      // input: the file, in place. Then a prefix of attributes, and NAME=VALUE for each
 };
 
 constexpr bool may_write(Operation operation) {
   using enum Operation;
   return operation != read && operation != list && operation != stat && operation != watch &&
-         operation != pack && operation != answer;
+         operation != pack && operation != answer && operation != survey;
 }
 
 // As argv[1].
@@ -90,9 +92,11 @@ struct Start {
   WindowSize window;
   std::uint64_t timeout_ms = 0;
   std::string note;  // comes back in Resume
+  // For a file operation: it may do what root may, and what it makes is still the user's.
+  bool overrides_permissions = false;
   static auto fields(auto& m) {
     return std::tie(m.task, m.operation, m.argv, m.env, m.directory, m.user, m.has_input, m.has_terminal,
-                    m.window, m.timeout_ms, m.note);
+                    m.window, m.timeout_ms, m.note, m.overrides_permissions);
   }
 };
 
@@ -166,6 +170,13 @@ struct KillAll {
   static auto fields(auto& /*m*/) { return std::tie(); }
 };
 
+// Stops the clocks of the tasks' timeouts, or starts them again, as a new daemon's arrival also does.
+struct HoldTime {
+  static constexpr std::uint8_t kType = 13;
+  bool is_held = false;
+  static auto fields(auto& m) { return std::tie(m.is_held); }
+};
+
 // ---- From the guest
 
 struct Resume {
@@ -174,7 +185,11 @@ struct Resume {
   std::string note;
   std::uint64_t offset = 0;         // output starts again here
   std::uint64_t input_pending = 0;  // credit in use
-  static auto fields(auto& m) { return std::tie(m.task, m.note, m.offset, m.input_pending); }
+  bool has_had_input = false;
+  bool takes_input = false;  // it runs, and neither side has closed that
+  static auto fields(auto& m) {
+    return std::tie(m.task, m.note, m.offset, m.input_pending, m.has_had_input, m.takes_input);
+  }
 };
 
 struct Welcome {
@@ -187,7 +202,8 @@ struct Welcome {
 struct Started {
   static constexpr std::uint8_t kType = 66;
   TaskId task = 0;
-  static auto fields(auto& m) { return std::tie(m.task); }
+  std::uint32_t pid = 0;  // of a command that could be run
+  static auto fields(auto& m) { return std::tie(m.task, m.pid); }
 };
 
 struct Output {
@@ -246,6 +262,12 @@ struct Knock {
 
 // ---- Records in the output of file operations, framed like messages
 
+struct Attribute {
+  std::string name;
+  std::string value;
+  static auto fields(auto& m) { return std::tie(m.name, m.value); }
+};
+
 struct FileInfo {
   static constexpr std::uint8_t kType = 96;
   std::string name;
@@ -256,8 +278,16 @@ struct FileInfo {
   std::uint64_t modified_ms = 0;
   std::string link_target;
   bool leads_to_directory = false;
+  // Only a survey has the rest.
+  std::string path;
+  std::string owner;
+  std::string group;
+  std::vector<Attribute> attributes;  // those in the user namespace
+  std::string final_path;             // of what a link leads to, if that exists
+  std::uint32_t final_mode = 0;
   static auto fields(auto& m) {
-    return std::tie(m.name, m.mode, m.size, m.uid, m.gid, m.modified_ms, m.link_target, m.leads_to_directory);
+    return std::tie(m.name, m.mode, m.size, m.uid, m.gid, m.modified_ms, m.link_target, m.leads_to_directory,
+                    m.path, m.owner, m.group, m.attributes, m.final_path, m.final_mode);
   }
 };
 
@@ -274,7 +304,8 @@ struct FileEvent {
   static constexpr std::uint8_t kType = 97;
   Change change = Change::ready;
   std::string path;
-  static auto fields(auto& m) { return std::tie(m.change, m.path); }
+  bool is_move = false;
+  static auto fields(auto& m) { return std::tie(m.change, m.path, m.is_move); }
 };
 
 }  // namespace cubby::wire

@@ -1,5 +1,7 @@
+#include "base/text.hpp"
 #include "fuzz.hpp"
 #include "gateway/ticket.hpp"
+#include "http/multipart.hpp"
 #include "http/request.hpp"
 #include "wire/http_response.hpp"
 #include "wire/stream_frames.hpp"
@@ -37,9 +39,26 @@ void parse_in_pieces(http::Kind kind, std::string_view input) {
   const http::Request request(parser.head());
 }
 
+// All that a form says, with each part's data in one piece. Its first line is its Content-Type.
+std::string read_form(std::string_view input, std::size_t piece) {
+  const auto [type, body] = cut(input, '\n');
+  http::Multipart form(type);
+  std::string said;
+  for (std::size_t at = 0; at < body.size(); at += piece) {
+    form.feed(body.substr(at, piece));
+    while (const auto event = form.next()) {
+      using Kind = http::Multipart::Event::Kind;
+      if (event->kind == Kind::end) return said;
+      said += event->kind == Kind::data ? event->text : fmt::format("<{}|{}>", event->text, event->file_name);
+    }
+  }
+  fail(Errc::invalid_argument, "the form has no end");
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
+  refusal_is_fine([&] { require(read_form(input, 3) == read_form(input, input.size())); });
   for (const http::Kind kind : {http::Kind::request, http::Kind::response}) {
     refusal_is_fine([&] { parse_in_pieces(kind, input); });
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/native/openapi.hpp"
+#include "api/embedded.hpp"
 #include "api/native/views.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -11,8 +11,6 @@
 
 namespace cubby::api {
 namespace {
-
-constexpr const char* kJson = "application/json";
 
 Task<> get_openapi(Call& call) {
   co_await call.reply(200, std::string(openapi_document()));
@@ -25,23 +23,6 @@ Task<> get_daemon(Call& call) {
 Task<> stop_daemon(Call& call) {
   call.daemon.request_stop();
   co_await call.reply(202, daemon_view(call.engine, call.owner, call.daemon.home, call.daemon.listen));
-}
-
-std::optional<std::map<std::string, std::string>> match(std::string_view pattern,
-                                                        const std::vector<std::string>& path) {
-  if (static_cast<std::size_t>(std::ranges::count(pattern, '/')) != path.size()) return std::nullopt;
-  std::map<std::string, std::string> parameters;
-  for (const std::string& segment : path) {
-    pattern.remove_prefix(1);
-    const std::string_view wanted = pattern.substr(0, pattern.find('/'));
-    pattern.remove_prefix(wanted.size());
-    if (wanted.starts_with('{')) {
-      parameters.emplace(wanted.substr(1, wanted.size() - 2), segment);
-    } else if (wanted != segment) {
-      return std::nullopt;
-    }
-  }
-  return parameters;
 }
 
 void check_call(const Call& call, const Route& route) {
@@ -68,35 +49,6 @@ void check_call(const Call& call, const Route& route) {
   }
 }
 
-unsigned status_for(Errc code) {
-  switch (code) {
-    case Errc::invalid_argument:
-      return 400;
-    case Errc::unauthenticated:
-      return 401;
-    case Errc::permission_denied:
-      return 403;
-    case Errc::not_found:
-      return 404;
-    case Errc::already_exists:
-    case Errc::conflict:
-    case Errc::version_mismatch:
-      return 409;
-    case Errc::too_large:
-      return 413;
-    case Errc::unsupported:
-      return 422;
-    case Errc::unavailable:
-      return 503;
-    case Errc::no_space:
-      return 507;
-    case Errc::damaged:
-    case Errc::internal:
-      break;
-  }
-  return 500;
-}
-
 }  // namespace
 
 engine::SandboxPtr Call::sandbox() const {
@@ -104,53 +56,6 @@ engine::SandboxPtr Call::sandbox() const {
   if (!caller) return engine.find(owner, name);
   if (name == "self" || name == caller->record().name || name == caller->record().id) return caller;
   fail(Errc::permission_denied, "this is the sandbox {}, which can reach no other", caller->record().name);
-}
-
-Task<JsonInput> Call::read_json() const {
-  const std::string text = co_await exchange.read_all(kMaxJsonSize);
-  co_return JsonInput::parse(text);
-}
-
-std::optional<std::string> Call::query(const std::string& name) const {
-  const auto& all = request.query;
-  const auto found = all.find(name);
-  return found == all.end() ? std::nullopt : std::optional(found->second);
-}
-
-bool Call::query_flag(const std::string& name) const {
-  const std::string value = query(name).value_or("false");
-  if (value == "true" || value == "1" || value.empty()) return true;
-  if (value == "false" || value == "0") return false;
-  fail(Errc::invalid_argument, "the query parameter {} must be true or false", name);
-}
-
-std::uint64_t Call::query_number(const std::string& name, std::uint64_t fallback, std::uint64_t max) const {
-  const auto text = query(name);
-  const auto number = text ? parse_number<std::uint64_t>(*text) : fallback;
-  if (!number || *number > max) {
-    fail(Errc::invalid_argument, "the query parameter {} must be a number from 0 to {}", name, max);
-  }
-  return *number;
-}
-
-Task<> Call::reply(unsigned status, std::string json) const {
-  return exchange.respond(status, kJson, std::move(json));
-}
-
-Task<> Call::reply_done() const {
-  return exchange.respond(204, "", "");
-}
-
-Download Call::download(const std::string& content_type) const {
-  return [this, content_type](std::string part) {
-    if (!exchange.has_begun()) exchange.begin(200, content_type);
-    return exchange.write(std::move(part));
-  };
-}
-
-Task<> Call::end_download(const std::string& content_type) const {
-  if (!exchange.has_begun()) exchange.begin(200, content_type);
-  return exchange.finish();
 }
 
 void Call::warn(const std::string& text) const {
@@ -168,7 +73,7 @@ const std::vector<Route>& all_routes() {
                            {"POST", "/v1/daemon/stop", stop_daemon, {}, Audience::admins}};
     for (const auto& group :
          {job_routes(), sandbox_routes(), file_routes(), history_routes(), project_routes(), image_routes(),
-          network_routes(), service_routes(), credential_routes()}) {
+          network_routes(), service_routes(), credential_routes(), state_routes(), agent_routes()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;
@@ -185,19 +90,13 @@ Task<> NativeApi::serve(http::Exchange& exchange, std::string owner) {
   exchange.add_header("Cubby-Version", std::string(version()));
   std::vector<std::string> allowed;
   for (const Route& route : all_routes()) {
-    auto parameters = match(route.path, request.path);
+    auto parameters = match_path(route.path, request.path);
     if (!parameters) continue;
     if (route.method != exchange.head().method) {
       allowed.emplace_back(route.method);
       continue;
     }
-    Call call{.exchange = exchange,
-              .request = request,
-              .engine = engine_,
-              .daemon = daemon_,
-              .owner = owner,
-              .parameters = std::move(*parameters),
-              .caller = caller_};
+    Call call{{exchange, request, std::move(*parameters)}, engine_, daemon_, owner, caller_};
     check_call(call, route);
     co_return co_await route.handler(call);
   }

@@ -6,9 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "api/json_input.hpp"
+#include "api/call.hpp"
 #include "engine/engine.hpp"
-#include "http/request.hpp"
 #include "http/server.hpp"
 
 namespace cubby::api {
@@ -18,32 +17,21 @@ struct DaemonHooks {
   std::string home;
   std::string listen;  // the URL of its TCP listener, if any
   std::function<void()> request_stop;
+  // Has the APIs served on loopback too, now and after a restart, and returns the URL.
+  std::function<std::string()> listen_on_loopback;
+  std::function<std::string()> e2b_domain;
 };
 
-// One request, matched to a route.
-struct Call {
-  http::Exchange& exchange;
-  const http::Request& request;
+struct Call : RoutedCall {
   engine::Engine& engine;
   const DaemonHooks& daemon;
   std::string owner;
-  std::map<std::string, std::string> parameters;  // of the path
-  engine::SandboxPtr caller;                      // if the request comes from inside a sandbox
+  engine::SandboxPtr caller;  // if the request comes from inside a sandbox
 
   bool is_inside() const { return caller != nullptr; }
   bool is_admin() const { return engine.keys().rights_of(owner).is_admin(); }
   engine::SandboxPtr sandbox() const;
-  Task<JsonInput> read_json() const;
-  std::optional<std::string> query(const std::string& name) const;
-  bool query_flag(const std::string& name) const;
-  std::uint64_t query_number(const std::string& name, std::uint64_t fallback, std::uint64_t max) const;
 
-  Task<> reply(unsigned status, std::string json) const;
-  Task<> reply_done() const;
-  // A streamed answer, which begins with its first part. An error before that gets its own response, and a
-  // later one cuts the response short.
-  Download download(const std::string& content_type) const;
-  Task<> end_download(const std::string& content_type) const;
   // These come before the answer. An empty text is no warning.
   void warn(const std::string& text) const;
   Task<> warn_of_image(store::Checkpoint checkpoint) const;
@@ -68,6 +56,8 @@ std::vector<Route> image_routes();
 std::vector<Route> network_routes();
 std::vector<Route> service_routes();
 std::vector<Route> credential_routes();
+std::vector<Route> state_routes();
+std::vector<Route> agent_routes();
 const std::vector<Route>& all_routes();
 
 class NativeApi final : public http::Handler {

@@ -17,7 +17,7 @@ Task<> list_secrets(Call& call) {
 
 Task<> set_secret(Call& call) {
   JsonInput json = co_await call.read_json();
-  std::vector<std::string> hosts = read_strings(json, "hosts");
+  std::vector<std::string> hosts = json.strings("hosts");
   std::string value = json.require("value").bytes();
   json.expect_no_more();
   const store::SecretRecord secret = co_await engine::set_secret(
@@ -40,7 +40,7 @@ Task<> create_key(Call& call) {
   JsonInput json = co_await call.read_json();
   store::KeyRecord key{.name = json.require("name").string(),
                        .is_admin = json.flag("admin"),
-                       .ceiling = read_strings(json, "allow")};
+                       .ceiling = json.strings("allow")};
   if (const auto count = json.find("max_sandboxes")) key.max_sandboxes = count->integer(UINT32_MAX);
   if (const auto size = json.find("max_memory")) key.max_memory = size->size();
   json.expect_no_more();

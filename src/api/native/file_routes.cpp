@@ -14,20 +14,17 @@ struct Running {
   std::unique_ptr<sandbox::FileOperation> operation;
 };
 
-std::string required(const Call& call, const std::string& name) {
-  const auto value = call.query(name);
-  if (!value) fail(Errc::invalid_argument, "the query parameter {} is missing", name);
-  return *value;
-}
-
 std::string recursion(const Call& call) {
   return std::string(call.query_flag("recursive") ? wire::kRecursive : "");
 }
 
 Task<Running> start(Call& call, Operation operation, std::string option = "") {
   Running running{.sandbox = call.sandbox()};
-  running.operation = co_await running.sandbox->start_file_operation(
-      operation, required(call, "path"), std::move(option), call.query("user").value_or("root"));
+  sandbox::FileRequest request{.operation = operation,
+                               .path = call.required_query("path"),
+                               .options = {std::move(option)},
+                               .user = call.query("user").value_or("root")};
+  running.operation = co_await running.sandbox->start_file_operation(std::move(request));
   co_return running;
 }
 
@@ -40,7 +37,7 @@ Task<> read_output(Call& call, Operation operation, std::string option, Download
     const sandbox::Timeline timeline = sandbox->timeline();
     sandbox::Moment moment = co_await timeline.find(*at);
     co_return co_await engine::read_past(call.engine.vault(), sandbox->ground(), std::move(moment), operation,
-                                         required(call, "path"), output);
+                                         call.required_query("path"), output);
   }
   const Running running = co_await start(call, operation, std::move(option));
   const auto watch = call.exchange.on_hang_up([&] { running.operation->cancel(); });
@@ -124,7 +121,7 @@ Task<> remove_file(Call& call) {
 }
 
 Task<> move_file(Call& call) {
-  return perform(call, Operation::move, sandbox::sandbox_path(required(call, "to")));
+  return perform(call, Operation::move, sandbox::sandbox_path(call.required_query("to")));
 }
 
 Task<> make_directory(Call& call) {

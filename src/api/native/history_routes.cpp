@@ -50,7 +50,10 @@ Task<> get_diff(Call& call) {
 
 Task<> go_back(Call& call, bool is_undo) {
   JsonInput json = co_await call.read_json();
-  Sandbox::Return request{.discards = json.flag("discard"), .inside = call.is_inside()};
+  // The agent's documents are not the sandbox's to change.
+  Sandbox::Return request{.discards = json.flag("discard"),
+                          .inside = call.is_inside(),
+                          .keeps_state = json.flag("keep_state") || call.is_inside()};
   if (!is_undo) request.reference = json.require("checkpoint").string();
   if (const auto paths = json.find("paths")) {
     for (const JsonInput& path : paths->elements()) request.paths.push_back(path.bytes());

@@ -1,6 +1,6 @@
 #include "api/native/history_views.hpp"
 
-#include "api/native/json_output.hpp"
+#include "api/json_output.hpp"
 
 namespace cubby::api {
 namespace {
@@ -22,6 +22,7 @@ Json checkpoint_json(const engine::Sandbox& sandbox, const Checkpoint& checkpoin
           {"kind", to_string(checkpoint.kind)},
           {"exit_code", checkpoint.kind == Checkpoint::Kind::command ? Json(checkpoint.exit_code) : Json()},
           {"jobs", words(checkpoint.jobs)},
+          {"key", text_or_null(checkpoint.key)},
           {"files", checkpoint.files},
           {"bytes", checkpoint.bytes},
           {"stored_bytes", checkpoint.stored},

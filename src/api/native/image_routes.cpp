@@ -1,4 +1,4 @@
-#include "api/native/json_output.hpp"
+#include "api/json_output.hpp"
 #include "api/native/progress.hpp"
 #include "api/native/requests.hpp"
 #include "api/native/views.hpp"
@@ -43,11 +43,6 @@ std::string new_name(const std::string& given) {
   return name.text();
 }
 
-std::string read_text(JsonInput& json, const std::string& key) {
-  const auto value = json.find(key);
-  return value ? value->string() : "";
-}
-
 Task<> list_images(Call& call) {
   std::vector<std::string> views;
   for (const ImagePtr& image : call.engine.library().list(call.owner)) views.push_back(image_view(*image));
@@ -69,10 +64,10 @@ Task<> pull_image(Call& call) {
   const std::string name = not_host(json.require("name").string());
   image::Login login;
   if (auto given = json.find("login")) {
-    login = {.user = read_text(*given, "user"),
-             .password = read_text(*given, "password"),
-             .identity_token = read_text(*given, "identity_token"),
-             .token = read_text(*given, "token")};
+    login = {.user = given->text("user"),
+             .password = given->text("password"),
+             .identity_token = given->text("identity_token"),
+             .token = given->text("token")};
     given->expect_no_more();
   }
   json.expect_no_more();
@@ -83,9 +78,7 @@ Task<> pull_image(Call& call) {
 }
 
 Task<> import_image(Call& call) {
-  const std::optional<std::string> name = call.query("name");
-  if (!name) fail(Errc::invalid_argument, "the query parameter name is missing");
-  const build::ImportRequest request{.name = new_name(*name),
+  const build::ImportRequest request{.name = new_name(call.required_query("name")),
                                      .selected = call.query("select").value_or(""),
                                      .archive = [&] { return call.exchange.read(); }};
   const LongWork work = [&](const Order& order) {
@@ -96,10 +89,8 @@ Task<> import_image(Call& call) {
 
 build::BuildRequest read_dockerfile(JsonInput& json) {
   build::BuildRequest request{.dockerfile = json.require("dockerfile").bytes(),
-                              .target = read_text(json, "target")};
-  if (const auto arguments = json.find("arguments")) {
-    for (const auto& [name, value] : arguments->members()) request.arguments[name] = value.string();
-  }
+                              .target = json.text("target")};
+  for (const auto& [name, value] : json.strings_by_name("arguments")) request.arguments[name] = value;
   return request;
 }
 
@@ -162,7 +153,7 @@ Task<> install_dependencies(Call& call) {
   std::optional<engine::Copy> copy = read_copy(json, body);
   if (!copy)
     fail(Errc::invalid_argument, "the request needs 'archive' or 'archive_key', for the project's files");
-  const std::string user = read_text(json, "user");
+  const std::string user = json.text("user");
   json.find("image");
   json.expect_no_more();
   request.image = co_await read_image(json, call);

@@ -13,11 +13,12 @@ constexpr Millis kHeadDelay(2);
 Task<> forward_input(RequestBody& body, Relay& relay) {
   sandbox::Job& job = *relay.job;
   if (relay.input) {
-    co_await job.task()->write_input(std::move(*relay.input), &relay.client_done);
-    job.close_input();
+    const bool is_taken = co_await job.task()->write_input(std::move(*relay.input), &relay.client_done);
+    if (is_taken || !relay.owns_input) job.close_input();
     co_return;
   }
   while (auto data = co_await body.read_input()) {
+    if (relay.ignores_input) continue;
     if (data->empty()) {
       job.close_input();
     } else if (!job.takes_input() ||
@@ -30,7 +31,7 @@ Task<> forward_input(RequestBody& body, Relay& relay) {
 // However the client's input ends, a job that waits for more must not wait for ever.
 Task<> pump_input(RequestBody& body, Relay& relay) {
   co_await attempt(forward_input(body, relay));
-  if (relay.owns_input) relay.job->close_input();
+  if (relay.owns_input) relay.job->lose_input(/*was_promised=*/relay.input.has_value());
 }
 
 std::string frames_of(const std::vector<sandbox::OutputPiece>& pieces) {

@@ -14,6 +14,7 @@ struct Relay {
   std::unique_ptr<sandbox::OutputReader> output;
   std::optional<std::string> input;  // instead of the body's frames
   bool owns_input = false;           // the job's input ends when the client's does
+  bool ignores_input = false;
   std::function<void()> before_result;
   bool client_done = false;
 };

@@ -22,12 +22,15 @@ Task<> start_and_answer(Call& call, RequestBody& body, engine::SandboxPtr sandbo
                         std::function<void()> before_answer) {
   request.command.wants_changes = !request.detach && !accepts_frames(call);
   auto started = co_await sandbox->start_job(request.command);
+  // The input was the first request's to give.
+  if (started.is_repeat) request.input.reset();
   if (request.detach) {
     started.output.reset();
     if (request.input) {
       co_await started.job->task()->write_input(std::move(*request.input));
       started.job->close_input();
     }
+    if (!started.job->running()) co_await started.job->finished();
     if (before_answer) before_answer();
     co_return co_await call.reply(202, job_view(*sandbox, started.job->record()));
   }
@@ -35,7 +38,8 @@ Task<> start_and_answer(Call& call, RequestBody& body, engine::SandboxPtr sandbo
               .job = started.job,
               .output = std::move(started.output),
               .input = std::move(request.input),
-              .owns_input = request.command.input_is_tied,
+              .owns_input = request.command.input_is_tied && !started.is_repeat,
+              .ignores_input = started.is_repeat,
               .before_result = std::move(before_answer)};
   co_await relay_job(call, body, relay);
 }
@@ -54,7 +58,7 @@ Task<> run(Call& call) {
   JsonInput json = co_await body.read_json();
   JobRequest request = read_job_request(json, body);
   std::optional<std::vector<std::string>> entrypoint;
-  if (json.find("entrypoint")) entrypoint = read_strings(json, "entrypoint");
+  if (json.find("entrypoint")) entrypoint = json.strings("entrypoint");
   std::optional<JsonInput> settings = json.find("sandbox");
   if (!entrypoint && !(settings && settings->find("image"))) json.require("command");
   json.expect_no_more();
@@ -101,6 +105,7 @@ Task<> list_jobs(Call& call) {
 Task<> get_job(Call& call) {
   const engine::SandboxPtr sandbox = call.sandbox();
   const auto job = co_await find_job(call, sandbox);
+  if (!job->running()) co_await job->finished();
   co_await call.reply(200, job_view(*sandbox, job->record()));
 }
 

@@ -21,7 +21,7 @@ Task<> revoke(Call& call) {
   JsonInput json = co_await call.read_json();
   const engine::SandboxPtr sandbox = call.sandbox();
   json.require("rules");
-  std::vector<std::string> rules = read_strings(json, "rules");
+  std::vector<std::string> rules = json.strings("rules");
   json.expect_no_more();
   co_await sandbox->revoke(std::move(rules));
   co_await call.reply(200, network_view(sandbox->settings().network));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "api/native/json_output.hpp"
+#include "api/json_output.hpp"
 
 namespace cubby::api {
 namespace {

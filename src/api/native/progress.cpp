@@ -1,6 +1,6 @@
 #include "api/native/progress.hpp"
 
-#include "api/native/json_output.hpp"
+#include "api/json_output.hpp"
 #include "api/native/views.hpp"
 
 namespace cubby::api {

@@ -8,14 +8,6 @@ namespace {
 
 using gateway::Rule;
 
-sandbox::Environment read_env(JsonInput& json) {
-  sandbox::Environment env;
-  if (const auto given = json.find("env")) {
-    for (const auto& [name, value] : given->members()) env[name] = value.string();
-  }
-  return env;
-}
-
 isolation::Limits read_limits(JsonInput json) {
   isolation::Limits limits;
   if (const auto value = json.find("memory")) limits.memory = value->size();
@@ -36,18 +28,18 @@ isolation::Mount read_mount(JsonInput json) {
 
 sandbox::Project read_project(JsonInput json) {
   sandbox::Project project{.directory = json.require("directory").bytes(),
-                           .include = read_strings(json, "include"),
-                           .exclude = read_strings(json, "exclude")};
+                           .include = json.strings("include"),
+                           .exclude = json.strings("exclude")};
   json.expect_no_more();
   return project;
 }
 
 void read_rules(JsonInput& json, const std::string& key, Rule::Kind kind, std::vector<Rule>& rules) {
-  for (const std::string& text : read_strings(json, key)) rules.push_back(Rule::parse(text, kind));
+  for (const std::string& text : json.strings(key)) rules.push_back(Rule::parse(text, kind));
 }
 
 sandbox::Preset read_preset(JsonInput json, const Call& call) {
-  sandbox::Preset preset{.env = read_env(json)};
+  sandbox::Preset preset{.env = json.strings_by_name("env")};
   read_rules(json, "allow", Rule::Kind::world, preset.rules);
   read_rules(json, "allow_private", Rule::Kind::internal, preset.rules);
   read_rules(json, "routes", Rule::Kind::route, preset.rules);
@@ -69,7 +61,7 @@ sandbox::Preset read_preset(JsonInput json, const Call& call) {
 }
 
 sandbox::Command read_command(JsonInput& json) {
-  sandbox::Command command{.env = read_env(json)};
+  sandbox::Command command{.env = json.strings_by_name("env")};
   if (const auto argv = json.find("command")) {
     for (const JsonInput& argument : argv->elements()) command.argv.push_back(argument.bytes());
   }
@@ -87,16 +79,8 @@ std::optional<Millis> read_duration(JsonInput& json, const std::string& key) {
   return Millis(value->integer(static_cast<std::uint64_t>(kMaxDuration.count())));
 }
 
-std::vector<std::string> read_strings(JsonInput& json, const std::string& key) {
-  std::vector<std::string> strings;
-  if (const auto given = json.find(key)) {
-    for (const JsonInput& element : given->elements()) strings.push_back(element.string());
-  }
-  return strings;
-}
-
 sandbox::NetworkSettings read_network(JsonInput& json, const Call& call) {
-  sandbox::NetworkSettings given{.secrets = read_strings(json, "secrets")};
+  sandbox::NetworkSettings given{.secrets = json.strings("secrets")};
   read_rules(json, "allow", Rule::Kind::world, given.rules);
   read_rules(json, "allow_private", Rule::Kind::internal, given.rules);
   read_rules(json, "routes", Rule::Kind::route, given.rules);
@@ -127,7 +111,7 @@ std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body) {
 
 void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings) {
   if (const auto limits = json.find("limits")) settings.limits = read_limits(*limits);
-  settings.path = read_strings(json, "path");
+  settings.path = json.strings("path");
   if (const auto mounts = json.find("mounts")) {
     for (const JsonInput& mount : mounts->elements()) settings.mounts.push_back(read_mount(mount));
   }
@@ -143,13 +127,24 @@ Task<build::ImagePtr> read_image(JsonInput& json, const Call& call) {
 }
 
 Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call) {
-  engine::NewSandbox request{.owner = call.owner,
-                             .settings = {.env = read_env(json), .ttl = read_duration(json, "ttl_ms")}};
+  engine::NewSandbox request{
+      .owner = call.owner,
+      .settings = {.env = json.strings_by_name("env"), .ttl = read_duration(json, "ttl_ms")}};
   sandbox::Settings& settings = request.settings;
   if (const auto name = json.find("name")) request.name = name->string();
   read_surroundings(json, call, settings);
   if (const auto history = json.find("history")) settings.history = history->boolean();
   if (const auto project = json.find("project")) settings.project = read_project(*project);
+  settings.labels = json.strings_by_name("labels");
+  if (const auto space = json.find("space")) sandbox::check_name(settings.space = space->string());
+  if (const auto volumes = json.find("volumes")) {
+    for (JsonInput& use : volumes->elements()) {
+      const store::VolumeRecord& volume = call.engine.volumes().get(call.owner, use.require("name").string());
+      settings.volumes.push_back(
+          {.id = volume.id, .name = volume.name, .guest = use.require("guest").string()});
+      use.expect_no_more();
+    }
+  }
   if (const auto id = json.find("dependencies")) request.dependencies = id->string();
   request.copy = read_copy(json, body);
   if (request.copy) request.copy->user.clear();
@@ -175,10 +170,12 @@ JobRequest read_job_request(JsonInput& json, const RequestBody& body) {
   JobRequest request{.command = read_command(json), .detach = json.flag("detach")};
   sandbox::Command& command = request.command;
   command.timeout = read_duration(json, "timeout_ms");
+  if (const auto key = json.find("key")) sandbox::check_key(command.key = key->string());
   command.is_part_of_sync = json.flag("part_of_sync");
   if (const auto terminal = json.find("terminal")) command.terminal = read_window(*terminal);
   if (const auto input = json.find("stdin")) {
     if (!input->is_boolean()) request.input = input->bytes();
+    if (request.input && !command.key.empty()) command.input_digest = crypto::digest(*request.input);
     command.has_input = request.input || input->boolean();
   }
   if (request.detach && request.input && request.input->size() > wire::kInputCredit) {

@@ -24,7 +24,6 @@ sandbox::NetworkSettings read_network(JsonInput& json, const Call& call);
 sandbox::Service read_service(JsonInput& json);
 // Nothing, or none, if the member is missing.
 std::optional<Millis> read_duration(JsonInput& json, const std::string& key);
-std::vector<std::string> read_strings(JsonInput& json, const std::string& key);
 // The caller checks the command, which may be empty.
 JobRequest read_job_request(JsonInput& json, const RequestBody& body);
 wire::WindowSize read_window(JsonInput json);

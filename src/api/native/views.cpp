@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "api/native/json_output.hpp"
+#include "api/json_output.hpp"
 #include "api/native/network_views.hpp"
 #include "base/version.hpp"
 
@@ -80,6 +80,9 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
   for (const isolation::Mount& mount : settings.mounts) {
     mounts.push_back({{"host", mount.host}, {"guest", mount.guest}, {"read_only", mount.read_only}});
   }
+  Json volumes = Json::array();
+  for (const sandbox::VolumeUse& volume : settings.volumes)
+    volumes.push_back({{"name", volume.name}, {"guest", volume.guest}});
   Json unenforced = Json::object();
   for (const auto& [name, problem] : capabilities.unenforceable) {
     if (sandbox.limits().has(name)) unenforced[name] = problem;
@@ -92,7 +95,7 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
   const auto expiry = engine.expiry(sandbox);
   Json view{{"name", sandbox.record().name},
             {"id", sandbox.record().id},
-            {"state", sandbox.is_running() ? "running" : "stopped"},
+            {"state", sandbox.state()},
             {"image", settings.image ? settings.image->name : "host"},
             {"isolation", "container"},
             {"created", format_time(sandbox.record().created)},
@@ -108,6 +111,9 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"env", settings.env},
             {"path", settings.path},
             {"mounts", mounts},
+            {"volumes", volumes},
+            {"space", text_or_null(settings.space)},
+            {"labels", settings.labels},
             {"limits", limits_view(sandbox.limits())},
             {"unenforced", unenforced},
             {"disk_enforcement", disk_enforcement(capabilities)},
@@ -127,6 +133,8 @@ std::string job_view(const engine::Sandbox& sandbox, const store::JobRecord& job
             {"directory", job.directory},
             {"terminal", job.terminal},
             {"service", text_or_null(job.service)},
+            {"key", text_or_null(job.key)},
+            {"checkpoint_before", text_or_null(job.before)},
             {"started", format_time(job.started)},
             {"status", to_string(job.status)},
             {"exit_code", once_ended(job.exit_code)},

@@ -90,6 +90,12 @@ void mask(int mounts, int dir, std::span<const char* const> names) {
   }
 }
 
+// The kernel's own would name the host, and stay the same when a sandbox starts again.
+void supply_boot_id(int mounts, int proc) {
+  write_file(mounts, "boot_id", read_file(proc, "sys/kernel/random/uuid"), 0444);
+  attach_mount(clone_mount(mounts, "boot_id").get(), proc, "sys/kernel/random/boot_id");
+}
+
 void build_proc_and_sys(int mounts) {
   make_dir(mounts, "empty", 0555);
   const Fd proc = mount_new(mounts, "proc", "proc", {}, kInert);
@@ -101,6 +107,7 @@ void build_proc_and_sys(int mounts) {
     restrict_mount(bind.get(), MOUNT_ATTR_RDONLY);
     attach_mount(bind.get(), proc.get(), name);
   }
+  supply_boot_id(mounts, proc.get());
   mask(mounts, proc.get(), kMaskedInProc);
   mask(mounts, mount_new(mounts, "sys", "sysfs", {}, kInert | MOUNT_ATTR_RDONLY).get(), kMaskedInSys);
 }

@@ -103,6 +103,29 @@ std::uint64_t Container::deleted_file_bytes() const {
   return total;
 }
 
+Usage Container::usage() const {
+  // Fields of `stat`, counted from the one after the name. The times are four in a row.
+  constexpr std::size_t kTimes = 11;
+  const auto ticks = static_cast<std::uint64_t>(::sysconf(_SC_CLK_TCK));
+  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  const auto field = [](const std::vector<std::string_view>& fields, std::size_t at) {
+    return at < fields.size() ? parse_number<std::uint64_t>(fields[at]).value_or(0) : 0;
+  };
+  Usage usage;
+  each_process([&](int process) {
+    const std::string stat = read_file(process, "stat");
+    const auto fields = words(std::string_view(stat).substr(stat.rfind(')') + 1));
+    for (std::size_t at = kTimes; at < kTimes + 4; ++at)
+      usage.cpu_us += field(fields, at) * 1'000'000 / ticks;
+    // Resident pages, but for those of files.
+    const std::string statm = read_file(process, "statm");
+    const auto pages = words(statm);
+    usage.memory += (field(pages, 1) - std::min(field(pages, 1), field(pages, 2))) * page;
+  });
+  usage.cache = std::max(cgroup_.memory_in_use(), usage.memory) - usage.memory;
+  return usage;
+}
+
 tree::OpenFiles Container::open_files() const {
   tree::OpenFiles open;
   each_process([&](int process) {

@@ -35,6 +35,7 @@ class Container final : public Machine {
   Fd make_socket(const Address& family) const override;
   std::uint64_t deleted_file_bytes() const override;
   tree::MountedRoot files(const image::Image& image) const override;
+  Usage usage() const override;
   tree::OpenFiles open_files() const override;
   std::unique_ptr<Freeze> freeze() const override;
   void kill() override;

@@ -79,6 +79,11 @@ int MountMaker::owner_mapping(uid_t uid, gid_t gid) {
 }
 
 Fd MountMaker::share(const Mount& mount) {
+  if (mount.is_volume) {
+    Fd bind = clone_mount(AT_FDCWD, mount.host);
+    restrict_mount(bind.get(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+    return bind;
+  }
   if (is_within(home_, mount.host) || is_within(mount.host, home_)) {
     fail(Errc::invalid_argument,
          "it would show CUBBY_HOME ({}), and with it every sandbox; share a narrower directory", home_);

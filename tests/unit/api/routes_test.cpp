@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/embedded.hpp"
 #include "api/native/api.hpp"
-#include "api/native/openapi.hpp"
 #include "base/text.hpp"
 #include "support.hpp"
 

@@ -85,6 +85,19 @@ TEST(Rule, CoversOnlyWhatItWhollyMatches) {
   EXPECT_FALSE(rule("0.0.0.0/0").covers(rule("a.test")));
 }
 
+TEST(Rule, AnIntersectionHasTheNarrowerHostsAndTheNarrowerPorts) {
+  const auto both = [](const char* one, const char* other) {
+    const std::optional<Rule> found = rule(one).intersect(rule(other));
+    EXPECT_EQ(found, rule(other).intersect(rule(one)));
+    return found;
+  };
+  EXPECT_EQ(both("a.test:*", "*"), rule("a.test"));
+  EXPECT_EQ(both("*.test:443", "a.test"), rule("a.test:443"));
+  EXPECT_EQ(both("192.0.2.0/24:22", "192.0.2.0/25:*"), rule("192.0.2.0/25:22"));
+  EXPECT_EQ(both("a.test:22", "*"), std::nullopt);
+  EXPECT_EQ(both("a.test", "*.a.test"), std::nullopt);
+}
+
 TEST(Proxies, NoProxyNamesDomainsPortsAndNetworks) {
   const Proxies proxies([](std::string_view name) -> std::optional<std::string> {
     if (name == "NO_PROXY") return "a.test, .b.test,c.test:8443,192.0.2.0/25";

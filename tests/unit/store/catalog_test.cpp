@@ -38,6 +38,15 @@ TEST(Migrations, GiveASandboxOfVersion1ItsFirstCheckpointAndKeepItsDirectory) {
   EXPECT_EQ(catalog.checkpoints().origin("id").id, sandbox.head);
 }
 
+TEST(Migrations, DateASecretOfVersion4ByItsLastChange) {
+  const Scratch scratch;
+  Database database(scratch.path("db"));
+  migrate(database, migrations().first(4));
+  database.run("INSERT INTO secrets VALUES ('owner', 'name', 'hosts', x'00', 7)");
+  migrate(database, migrations());
+  EXPECT_EQ(number_from(database, "SELECT created FROM secrets WHERE version = 1"), 7);
+}
+
 class Jobs : public testing::Test {
  protected:
   Jobs() {

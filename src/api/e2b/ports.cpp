@@ -1,0 +1,113 @@
+#include "api/e2b/ports.hpp"
+
+#include "api/e2b/tokens.hpp"
+#include "http/forward.hpp"
+
+namespace cubby::api::e2b {
+namespace {
+
+constexpr const char* kTrafficHeader = "e2b-traffic-access-token";
+constexpr const char* kAccessHeader = "x-access-token";
+
+bool has_token(engine::Engine& engine, const http::Head& request, const Target& target,
+               const Tenant& tenant) {
+  const auto shows = [&](const char* header, Token kind) {
+    return is_same_token(request.get(header), token_for(engine, tenant.key, kind, target.sandbox));
+  };
+  return shows(kTrafficHeader, Token::traffic) || shows(kAccessHeader, Token::access);
+}
+
+http::Head as_forwarded(http::Head request, const Site& site, const Target& target, std::string mask) {
+  for (const char* name : {kTrafficHeader, kAccessHeader, "forwarded"}) request.remove(name);
+  request.set("X-Forwarded-Host", request.get("host"));
+  if (site.is_secure || request.count("x-forwarded-proto") == 0)
+    request.set("X-Forwarded-Proto", site.is_secure ? "https" : "http");
+  if (mask.empty()) return request;
+  constexpr std::string_view kPort = "${PORT}";
+  if (const std::size_t at = mask.find(kPort); at != std::string::npos)
+    mask.replace(at, kPort.size(), std::to_string(target.port));
+  request.set("Host", std::move(mask));
+  return request;
+}
+
+bool is_signed_for(engine::Engine& engine, const RoutedCall& call, const std::string& id,
+                   const Tenant& tenant) {
+  std::string text =
+      fmt::format("{}:{}:{}:{}", call.query("path").value_or(""),
+                  call.exchange.head().method == "POST" ? "write" : "read",
+                  call.query("username").value_or(""), token_for(engine, tenant.key, Token::access, id));
+  if (const auto expiry = call.query("signature_expiration")) text += ":" + *expiry;
+  const std::string encoded = base64_encode(store::Hash::of(text).bytes());
+  return is_same_token(call.query("signature").value_or(""), "v1_" + encoded.substr(0, encoded.find('=')));
+}
+
+std::pair<Lent, Tenant> find_signer(engine::Engine& engine, const RoutedCall& call,
+                                    const std::optional<Target>& target) {
+  if (target) {
+    auto found = find_lent(engine, target->sandbox);
+    if (is_signed_for(engine, call, target->sandbox, found.second)) return found;
+  }
+  for (const store::KeyRecord& key : target ? std::vector<store::KeyRecord>() : engine.keys().all()) {
+    const Tenant tenant(key);
+    for (const engine::SandboxPtr& sandbox : engine.list(tenant.owner)) {
+      const std::string& id = sandbox->record().id;
+      if (sandbox->settings().lease && is_signed_for(engine, call, id, tenant)) return find_lent(engine, id);
+    }
+  }
+  fail(Errc::unauthenticated, "invalid signature");
+}
+
+}  // namespace
+
+std::optional<Target> Target::of(const http::Head& request, std::string_view domain) {
+  const std::string host = normal_host(split_port(request.get("host")).first).value_or("");
+  const auto [label, rest] = cut(host, '.');
+  const auto [digits, id] = cut(label, '-');
+  if (const auto port = parse_number<std::uint16_t>(digits);
+      port && !id.empty() && rest == split_port(domain).first)
+    return Target{.sandbox = std::string(id), .port = *port, .is_in_host = true};
+  if (request.count("e2b-sandbox-id") == 0) return std::nullopt;
+  return Target{.sandbox = request.get("e2b-sandbox-id"),
+                .port = parse_number<std::uint16_t>(request.get("e2b-sandbox-port")).value_or(kEnvdPort)};
+}
+
+Task<> serve_port(const Site& site, Callers& callers, http::Exchange& exchange, Target target) {
+  const auto [lent, tenant] = find_lent(site.engine, target.sandbox);
+  const bool is_visitor = !has_token(site.engine, exchange.head(), target, tenant);
+  // The interpreter runs whatever it is sent. And a page that is reached by headers has the API's origin.
+  if (is_visitor && (!lent.loan.is_public || !target.is_in_host || target.port == kInterpreterPort)) {
+    fail(Errc::permission_denied, "this port needs the sandbox's traffic access token, in the header {}",
+         kTrafficHeader);
+  }
+  // Visitors have an allowance of their own, so that they cannot lock the key's holder out.
+  const auto place = callers.admit(tenant.key, exchange, is_visitor);
+  co_await reach(site, lent);
+  http::Head request = as_forwarded(exchange.head(), site, target, lent.loan.host_mask);
+  std::unique_ptr<Stream> server;
+  try {
+    server = co_await lent.sandbox->dial(target.port);
+  } catch (const Error&) {
+    throw Unreachable("The sandbox is running but port is not open", target.sandbox);
+  }
+  const std::exception_ptr failure = co_await attempt(http::forward(exchange, std::move(request), *server));
+  if (failure) throw Unreachable("The sandbox's server gave no valid answer", target.sandbox);
+}
+
+std::pair<Lent, Tenant> authenticate_inside(engine::Engine& engine, const RoutedCall& call,
+                                            const std::optional<Target>& target) {
+  if (call.query("signature") && call.request.path[0] == "files") {
+    auto found = find_signer(engine, call, target);
+    const auto expiry = call.query("signature_expiration");
+    if (expiry && parse_number<std::uint64_t>(*expiry).value_or(0) < to_epoch_ms(wall_now()) / 1000)
+      fail(Errc::unauthenticated, "signature is already expired");
+    return found;
+  }
+  if (!target) fail(Errc::invalid_argument, "the request names no sandbox, by its Host or by E2b-Sandbox-Id");
+  auto found = find_lent(engine, target->sandbox);
+  const std::string right = token_for(engine, found.second.key, Token::access, target->sandbox);
+  if (!is_same_token(call.exchange.head().get(kAccessHeader), right))
+    fail(Errc::unauthenticated, "the sandbox's access token is missing or wrong");
+  return found;
+}
+
+}  // namespace cubby::api::e2b

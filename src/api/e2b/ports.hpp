@@ -1,0 +1,23 @@
+// The ways in to a sandbox that need no key: its ports, and its own daemon.
+#pragma once
+
+#include "api/e2b/loan.hpp"
+
+namespace cubby::api::e2b {
+
+// What a request names by its Host, PORT-ID.DOMAIN, or else by its headers.
+struct Target {
+  std::string sandbox;
+  std::uint16_t port = kEnvdPort;
+  bool is_in_host = false;
+
+  static std::optional<Target> of(const http::Head& request, std::string_view domain);
+};
+
+Task<> serve_port(const Site& site, Callers& callers, http::Exchange& exchange, Target target);
+
+// The sandbox of a request to its own daemon, which has its token or a signature. A signed URL may name none.
+std::pair<Lent, Tenant> authenticate_inside(engine::Engine& engine, const RoutedCall& call,
+                                            const std::optional<Target>& target);
+
+}  // namespace cubby::api::e2b
