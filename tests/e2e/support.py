@@ -57,6 +57,17 @@ def name_of(pid):
     return ""
 
 
+def guests_of(name):
+    """For a sandbox whose name is unique on this machine. It need not descend from the present daemon."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_guest = name_of(process.name) == "cubby-guest" and (process / "status").read_text().count("\t1\nNSpgid")
+            if is_guest and (process / "root/run/cubby/hostname").read_text() == f"{name}\n":
+                found.append(int(process.name))
+    return found
+
+
 class Processes:
     """Holds processes by pidfd, so that a pid that is used again is never signalled."""
 
@@ -131,9 +142,9 @@ class Cubby:
         words = command.split()
         return json.loads(self(*words, "--json", *arguments, **options).stdout)
 
-    def popen(self, *arguments, **options):
+    def popen(self, *arguments, env=None, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return Client(self.argv(*arguments), env=self.env, cwd="/", **(streams | options))
+        return Client(self.argv(*arguments), env=self.env | (env or {}), cwd="/", **(streams | options))
 
     def request(self, method, path, body=None, headers=None):
         connection = Connection(self.home)

@@ -300,3 +300,22 @@ def test_images_and_their_progress_are_as_documented(cubby):
     assert cubby.api("POST", "/v1/run", run)["stdout"] == "\n"
     cubby.api("POST", "/v1/sandboxes", {"image": "built", "dependencies": "none"}, 404)
     cubby.api("DELETE", "/v1/images/built", status=204)
+
+
+def test_documents_keys_and_volumes_are_as_documented(fresh):
+    fresh.status()
+    stored = conforms(fresh.api("PUT", "/v1/state/agent/a%2Fb?if_version=0", b"\xff"), "Document")
+    assert fresh.api("GET", "/v1/state/agent") == [stored]
+    read = fresh.api("GET", "/v1/state/agent/a%2Fb", headers={"Accept": "application/json"})
+    assert conforms(read, "Document") == stored | {"value": "\ufffd", "value_base64": "/w=="}
+    conforms(fresh.api("DELETE", "/v1/state/agent/a%2Fb?if_version=7", status=409), "Error")
+    conforms(fresh.api("POST", "/v1/volumes", {"name": "data"}, 201), "Volume")
+
+    wanted = {"name": "box", "space": "agent", "volumes": [{"name": "data", "guest": "/data"}], "labels": {"a": "b"}}
+    sandbox = conforms(fresh.api("POST", "/v1/sandboxes", conforms(wanted, "NewSandbox"), 201), "Sandbox")
+    assert wanted.items() <= sandbox.items()
+    assert [conforms(one, "Volume")["sandboxes"] for one in fresh.api("GET", "/v1/volumes")] == [["box"]]
+    assert fresh.api("GET", "/v1/state") == [{"space": "agent", "sandboxes": ["box"]}]
+    command = conforms({"command": ["touch", "file"], "key": "once"}, "Exec")
+    for _ in range(2):
+        assert conforms(fresh.api("POST", "/v1/sandboxes/box/jobs", command), "Result")["key"] == "once"

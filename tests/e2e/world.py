@@ -96,7 +96,8 @@ class Names(socketserver.BaseRequestHandler):
             labels.append(query[at + 1 : at + 1 + query[at]].decode())
             at += 1 + query[at]
         self.server.world.lookups.append(name := ".".join(labels))
-        address = self.server.world.names.get(name)
+        names = self.server.world.names
+        address = names.get(name, names.get("*." + name.partition(".")[2]))
         has_answer = address is not None and query[at + 1 : at + 3] == b"\0\1"
         reply = (
             query[:2] + bytes([0x81, 0x80 if address else 0x83, 0, 1, 0, has_answer, 0, 0, 0, 0]) + query[12 : at + 5]
