@@ -7,6 +7,7 @@ import platform
 import sys
 from typing import Any
 
+import agents
 import density
 import gateway
 import harness
@@ -29,18 +30,21 @@ BENCHMARKS = {
     "pull": images.pull,
     "image": images.image,
     "deps": images.deps,
+    "e2b": agents.e2b,
+    "crowd": agents.crowd,
 }
 
 
 def describe(result: dict[str, Any]) -> str:
     verdict = f"target {result['target']}: {'met' if result['met'] else 'MISSED'}"
+    verdict = "" if result["target"] is None else f"; {verdict}"
     if "unit" in result:
-        return f"{result['name']}: {result['value']} {result['unit']}" + (f"; {verdict}" if result["target"] else "")
+        return f"{result['name']}: {result['value']} {result['unit']}{verdict}"
     if "peer" not in result:
-        return f"{result['name']}: {result['mib_each']} MiB each, {result['idle_cpu_ms']} ms of CPU; {verdict}"
+        return f"{result['name']}: {result['mib_each']} MiB each, {result['idle_cpu_ms']} ms of CPU{verdict}"
     ours = f"p50 {result['p50_ms']:.3f} ms, p99 {result['p99_ms']:.2f}"
     theirs = f"{result['peer']} {result['peer_p50_ms']:.3f}, {result['peer_p99_ms']:.2f}"
-    return f"{result['name']}: {ours}; {theirs}; {result['ratio']:.3f}x, {verdict}"
+    return f"{result['name']}: {ours}; {theirs}; {result['ratio']:.3f}x{verdict}"
 
 
 def main() -> None:
