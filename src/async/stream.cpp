@@ -37,6 +37,18 @@ struct Stream::Descriptor : asio::posix::stream_descriptor {
     co_await async_wait(event, asio::redirect_error(asio::use_awaitable, error));
     co_return !error && is_open();
   }
+
+  // Asio can report an event of a descriptor that was just closed as one of the next to be opened.
+  Task<bool> await_truly(wait_type event, const unsigned* interruptions) {
+    const unsigned before = *interruptions;
+    pollfd state{.fd = native_handle(), .events = static_cast<short>(event == wait_read ? POLLIN : POLLOUT)};
+    while (*interruptions == before) {
+      const bool has_woken = co_await await(event);
+      if (!has_woken) break;
+      if (::poll(&state, 1, 0) > 0) co_return true;
+    }
+    co_return false;
+  }
 };
 
 Stream::Stream(Fd fd) : descriptor_(std::make_unique<Descriptor>(event_loop(), fd.get())) {
@@ -119,16 +131,16 @@ Task<> Stream::end_writing_as(const Stream& source) {
 }
 
 Task<bool> Stream::readable() {
-  return descriptor_->await(Descriptor::wait_read);
+  return descriptor_->await_truly(Descriptor::wait_read, &interruptions_);
 }
 
 Task<bool> Stream::writable() {
-  return descriptor_->await(Descriptor::wait_write);
+  return descriptor_->await_truly(Descriptor::wait_write, &interruptions_);
 }
 
 Task<bool> Stream::ready_after(Progress progress) {
-  if (progress.state == State::needs_input) return readable();
-  if (progress.state == State::needs_room) return writable();
+  if (progress.state == State::needs_input) return descriptor_->await(Descriptor::wait_read);
+  if (progress.state == State::needs_room) return descriptor_->await(Descriptor::wait_write);
   return []() -> Task<bool> { co_return false; }();
 }
 

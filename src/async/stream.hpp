@@ -62,7 +62,7 @@ class Stream {
   // False when interrupted.
   Task<bool> readable();
   Task<bool> writable();
-  // Waits for what the last try lacked. False if waiting is of no use.
+  // Waits for what the last try lacked, and may return early. False if waiting is of no use.
   Task<bool> ready_after(Progress progress);
   // Returns when the peer has closed its end, or we have, without reading what it sent.
   Task<> hung_up();
