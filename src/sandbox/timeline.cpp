@@ -174,12 +174,12 @@ Task<std::optional<snapshot::ChangeList>> Timeline::changes_of(std::string job) 
   store::Pin before;
   store::Pin after;
   const auto find_trees = [&](Checkpoints& checkpoints) {
-    const auto last = checkpoints.find_job(id_, job);
-    const auto first = last ? checkpoints.find(last->previous) : std::nullopt;
-    if (!last) return true;
-    if (!first || first->is_thinned || last->is_thinned) return false;
+    const std::vector<Checkpoint> own = checkpoints.of_job(id_, job);
+    if (own.empty()) return true;
+    const auto first = checkpoints.find(own.front().previous);
+    if (!first || first->is_thinned || own.back().is_thinned) return false;
     before = vault_.objects().pin(first->tree);
-    after = vault_.objects().pin(last->tree);
+    after = vault_.objects().pin(own.back().tree);
     return true;
   };
   const bool is_known = co_await vault_.query(find_trees);

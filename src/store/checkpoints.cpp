@@ -124,9 +124,8 @@ std::optional<Checkpoint> Checkpoints::find_label(const std::string& sandbox, co
       {sandbox, label});
 }
 
-std::optional<Checkpoint> Checkpoints::find_job(const std::string& sandbox, const std::string& job) {
-  return select_one("SELECT * FROM checkpoints WHERE sandbox = ? AND job = ? AND kind = 'command'",
-                    {sandbox, job});
+std::vector<Checkpoint> Checkpoints::of_job(const std::string& sandbox, const std::string& job) {
+  return select("SELECT * FROM checkpoints WHERE sandbox = ? AND job = ? ORDER BY number", {sandbox, job});
 }
 
 // The walk back from the head ends at the oldest that could be on its way.

@@ -27,7 +27,8 @@ class Checkpoints {
   std::optional<Checkpoint> find(const std::string& id);
   // Of those that the sandbox made itself.
   std::optional<Checkpoint> find_label(const std::string& sandbox, const std::string& label);
-  std::optional<Checkpoint> find_job(const std::string& sandbox, const std::string& job);
+  // Those on a job's way and the one at its end, oldest first.
+  std::vector<Checkpoint> of_job(const std::string& sandbox, const std::string& job);
   // Of `head` and those that lead to it, oldest first.
   std::vector<Checkpoint> with_key(const std::string& head, const std::string& key);
   // For a job that never began.

@@ -217,16 +217,26 @@ def test_only_root_inside_may_use_the_history_until_it_says_otherwise(box):
 
 
 def test_a_long_job_has_checkpoints_on_its_way_and_is_undone_as_one(cubby, box):
-    job = box.detach("echo 1 > first; until [ -e /run/go ]; do sleep 0.05; done; echo 2 > second")
+    job = box.detach("trap 'echo 2 > second; exit' USR1; echo 1 > first; sleep 300 & wait")
     progress = eventually(lambda: [c for c in box.history() if c["kind"] == "progress"], "a checkpoint")[0]
     assert job in progress["jobs"]
     assert cubby("cp", f"box@{progress['id']}:first", "-").stdout == "1\n"
-    box.sh("touch /run/go")
-    result = cubby.json("attach", "box", job)
-    assert [change["path"] for change in result["changed"]] == ["/workspace/first", "/workspace/second"]
-    if box.history()[-1]["jobs"][-1] == job and box.history()[-2]["id"] == progress["id"]:
-        cubby("undo", "box")
-        assert box.sh("ls") == ""
+    cubby("kill", "box", job, "--signal", "USR1")
+    for _ in ("perhaps still running", "ended"):
+        changed = cubby.json("attach", "box", job, code=None)["changed"]
+        assert [change["path"] for change in changed] == ["/workspace/first", "/workspace/second"]
+    cubby("undo", "box")
+    assert box.sh("ls") == ""
+
+
+def test_a_job_that_has_ended_keeps_its_changes_from_before_another_command(cubby, box):
+    job = box.detach("echo 1 > first; sleep 300")
+    eventually(lambda: [c for c in box.history() if c["kind"] == "progress"], "a checkpoint")
+    box.sh("touch other")
+    cubby("kill", "box", job)
+    cubby("attach", "box", job, code=None)
+    changed = cubby.json("attach", "box", job, code=None)["changed"]
+    assert [change["path"] for change in changed] == ["/workspace/first"]
 
 
 def test_each_of_a_run_of_commands_gets_its_own_changes(cubby, box):
