@@ -69,7 +69,8 @@ Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, s
   made.record.source = sandbox->record().id;
   co_await engine.vault().make_layers(moment.tree.hash(), moment.checkpoint.parent);
   const build::Order order = engine.order(sandbox->record().owner, /*has_reader=*/false);
-  std::vector<std::string> tags(1, std::move(tag));
+  std::vector<std::string> tags;
+  tags.push_back(std::move(tag));
   co_await engine.templates().put(order, std::move(made), std::move(tags));
 }
 

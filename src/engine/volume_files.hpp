@@ -30,16 +30,16 @@ class VolumeFiles {
 
   VolumeFiles(Fd root, image::IdRange ids) : root_(std::move(root)), ids_(ids) {}
 
-  Entry describe(const std::string& path) const;
-  std::vector<Entry> list(const std::string& path, std::size_t depth) const;
+  Entry describe(const std::string& given) const;
+  std::vector<Entry> list(const std::string& given, std::size_t depth) const;
   void read(const std::string& path, const Sink& sink) const;
   // With `force`, these two make missing parents, and what exists already is no conflict. A file keeps its
   // old contents until the new ones are whole, and `room` bounds those.
-  Entry write(const std::string& path, const Source& source, const Attributes& attributes, bool force,
+  Entry write(const std::string& given, const Source& source, const Attributes& attributes, bool force,
               std::uint64_t room) const;
-  Entry make_directory(const std::string& path, const Attributes& attributes, bool force) const;
+  Entry make_directory(const std::string& given, const Attributes& attributes, bool force) const;
   Entry change(const std::string& path, const Attributes& attributes) const;
-  void remove(const std::string& path) const;
+  void remove(const std::string& given) const;
   std::uint64_t size() const;
 
  private:

@@ -34,7 +34,9 @@ std::vector<wire::Attribute> read_attributes(const std::string& path) {
   std::size_t total = 0;
   for (const std::string& name : attribute_names(path, "user.")) {
     const ssize_t size = ::getxattr(path.c_str(), name.c_str(), value.data(), value.size());
-    if (size < 0 || (total += name.size() + static_cast<std::size_t>(size)) > kMaxAttributes) continue;
+    if (size < 0) continue;
+    total += name.size() + static_cast<std::size_t>(size);
+    if (total > kMaxAttributes) break;
     attributes.push_back({.name = name, .value = {value.data(), static_cast<std::size_t>(size)}});
   }
   return attributes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <ranges>
 
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -324,9 +325,10 @@ std::string Journal::job_with_pid(std::uint32_t pid) const {
   for (const auto& [id, job] : live_) {
     if (job->task()->pid() == pid) return id;
   }
-  const auto last =
-      std::find_if(ended_.rbegin(), ended_.rend(), [&](const auto& one) { return one.first == pid; });
-  return last == ended_.rend() ? "" : last->second;
+  for (const auto& [last_pid, id] : ended_ | std::views::reverse) {
+    if (last_pid == pid) return id;
+  }
+  return "";
 }
 
 std::size_t Journal::running() const {

@@ -84,7 +84,7 @@ std::string TreeEditor::resolve(const std::string& path, bool follow) {
       nodes.pop_back();
     }
     if (name.empty() || name == "." || name == "..") continue;
-    Node* const next = nodes.back() != nullptr ? child(*nodes.back(), name) : nullptr;
+    auto* const next = nodes.back() != nullptr ? child(*nodes.back(), name) : nullptr;
     if (next != nullptr && next->entry.is_symlink() && (follow || !ahead.empty())) {
       if (++links > kMaxLinks) fail(Errc::invalid_argument, "{} has a loop of links", in_quotes(path));
       if (next->entry.text.starts_with('/')) {

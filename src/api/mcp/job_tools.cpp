@@ -167,8 +167,8 @@ Task<Result> run(Use& use) {
     excerpt.add(piece);
     return true;
   };
-  co_await read_output(use.caller, *started.output,
-                       Clock::now() + (is_background ? kFirstWords : kMaxDuration), take);
+  const auto until = Clock::now() + (is_background ? kFirstWords : kMaxDuration);
+  co_await read_output(use.caller, *started.output, until, take);
   const bool has_ended = !started.output->cancelled();
   started.output.reset();
   if (use.caller.is_cancelled) co_await sandbox->kill_job(started.job);

@@ -41,7 +41,7 @@ std::vector<SandboxPtr> visible_to(const Caller& caller, bool even_unfinished = 
 }
 
 std::string full_name(const Caller& caller, const std::string& given) {
-  const std::string first = default_name(caller);
+  std::string first = default_name(caller);
   if (given.empty() || given == first) return first;
   return !caller.project || given.starts_with(first + "-") ? given : fmt::format("{}-{}", first, given);
 }
