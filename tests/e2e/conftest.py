@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,22 @@ numbers = itertools.count()
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the slow tests too, and the full counts")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run about one test in N, always the same ones")
+
+
+def pytest_configure(config):
+    if config.getoption("--one-in") < 1:
+        raise pytest.UsageError("--one-in must be 1 or more")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        slow = [item for item in items if item.get_closest_marker("full")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+    def is_wanted(item):
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        return zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)
