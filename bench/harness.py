@@ -23,6 +23,8 @@ Timer = Callable[[int, int], list[float]]
 
 def install() -> None:
     subprocess.run(["cmake", "--install", BUILD, "--strip", "--prefix", PREFIX], check=True, stdout=subprocess.DEVNULL)
+    if not (runtimes := PREFIX / "libexec/cubby/runtimes").is_symlink():
+        runtimes.symlink_to(BUILD.parent / "runtimes")
 
 
 def cpu_ticks() -> tuple[int, int]:
@@ -38,9 +40,12 @@ class Home:
     def environment(self) -> dict[str, str]:
         return {"CUBBY_HOME": str(self.path), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
-    def cubby(self, *arguments: str) -> str:
+    def cubby(self, *arguments: str, quiet: bool = False) -> str:
         command = [str(BIN / "cubby"), *arguments]
-        return subprocess.check_output(command, env=self.environment(), stdin=subprocess.DEVNULL, text=True)
+        errors = subprocess.DEVNULL if quiet else None
+        return subprocess.check_output(
+            command, env=self.environment(), stdin=subprocess.DEVNULL, stderr=errors, text=True
+        )
 
     def timer(self, *arguments: str) -> Timer:
         return timer_for([str(BIN / "cubby"), *arguments], self.environment())

@@ -14,6 +14,7 @@ import harness
 import history
 import images
 import latency
+import sleep
 
 BENCHMARKS = {
     "run": latency.run,
@@ -32,6 +33,11 @@ BENCHMARKS = {
     "deps": images.deps,
     "e2b": agents.e2b,
     "crowd": agents.crowd,
+    "gvisor": sleep.gvisor,
+    "frozen": sleep.frozen,
+    "wake": sleep.wake,
+    "sleepers": sleep.sleepers,
+    "idle-agents": sleep.idle_agents,
 }
 
 

@@ -11,6 +11,10 @@ unpack_program() (
     apt-get -q -o APT::Sandbox::User=root download "$1" && dpkg-deb --extract "$1"_*.deb . && mv "$2" "$TOOLS"
 )
 
+install_runtimes() {
+  "$ROOT/scripts/install-runtimes"
+}
+
 unpack_registry() {
   unpack_program docker-registry usr/bin/docker-registry
 }

@@ -18,10 +18,10 @@ cubby_folder(SOURCES call.cpp callers.cpp json_input.cpp remote.cpp
                      mcp/sandbox_tools.cpp
                      native/agent_routes.cpp native/api.cpp native/credential_routes.cpp native/file_routes.cpp
                      native/history_routes.cpp native/history_views.cpp native/image_routes.cpp
-                     native/job_relay.cpp native/job_routes.cpp
+                     native/job_relay.cpp native/job_routes.cpp native/metrics.cpp
                      native/network_routes.cpp native/network_views.cpp native/project_routes.cpp
                      native/progress.cpp native/request_body.cpp native/requests.cpp native/sandbox_routes.cpp
-                     native/service_routes.cpp native/state_routes.cpp native/views.cpp
+                     native/service_routes.cpp native/sleep_routes.cpp native/state_routes.cpp native/views.cpp
                      "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp"
              USES base async wire http crypto store guest image gateway isolation snapshot sandbox build engine
              PUBLIC nlohmann_json::nlohmann_json

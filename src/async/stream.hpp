@@ -38,6 +38,8 @@ class Stream {
 
   // -1 once it is closed.
   int fd() const;
+  // Holds that for as long as the stream lives.
+  void keep(std::shared_ptr<void> token) { token_ = std::move(token); }
   // receive, write_all and end_writing go through it from now on.
   void set_layer(std::unique_ptr<StreamLayer> layer) { layer_ = std::move(layer); }
   bool has_layer() const { return layer_ != nullptr; }
@@ -82,6 +84,7 @@ class Stream {
   std::unique_ptr<Descriptor> descriptor_;
   std::unique_ptr<StreamLayer> layer_;
   std::unique_ptr<Stream> hang_ups_;
+  std::shared_ptr<void> token_;
   bool is_drained_ = false;
   bool is_broken_ = false;
   unsigned interruptions_ = 0;

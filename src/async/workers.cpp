@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <future>
+
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
@@ -28,6 +30,13 @@ Workers::Workers(std::size_t threads, Urgency urgency) {
 
 Workers::~Workers() {
   pool_->join();
+}
+
+void Workers::run_and_wait(std::function<void()> work) {
+  const auto task = std::make_shared<std::packaged_task<void()>>(std::move(work));
+  std::future<void> done = task->get_future();
+  post("work that is waited for", [task] { (*task)(); });
+  done.get();
 }
 
 void Workers::post(const char* name, std::function<void()> work) {

@@ -34,6 +34,9 @@ class Workers {
     }
   }
 
+  // For a thread of another pool. It blocks, and throws what `work` does.
+  void run_and_wait(std::function<void()> work);
+
   // Queues work that nobody waits for. What it throws is logged under `name`, which must be a literal.
   void post(const char* name, std::function<void()> work);
 

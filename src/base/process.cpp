@@ -11,6 +11,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <climits>
+
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/rollback.hpp"
@@ -118,7 +120,8 @@ void close_other_fds(std::span<const int> keep) {
     if (fd > first) check(::close_range(first, fd - 1, 0), "close inherited descriptors");
     first = std::max(first, fd + 1);
   }
-  check(::close_range(first, ~0U, 0), "close inherited descriptors");
+  // gVisor refuses a higher end.
+  check(::close_range(first, INT_MAX, 0), "close inherited descriptors");
 }
 
 void reset_signals() {

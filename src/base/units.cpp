@@ -80,6 +80,13 @@ Millis parse_duration(std::string_view text) {
   return Millis(std::llround(millis));
 }
 
+Millis parse_idle(std::string_view text) {
+  if (text == "off") return Millis(0);
+  const Millis idle = parse_duration(text);
+  if (idle.count() == 0) fail(Errc::invalid_argument, "it must be 1ms or more; `off` keeps a sandbox awake");
+  return idle;
+}
+
 double parse_decimal(std::string_view text) {
   std::string_view rest = text;
   const auto number = take_decimal(rest);

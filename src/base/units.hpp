@@ -29,6 +29,8 @@ constexpr Millis kMaxDuration = std::chrono::years(100);
 std::uint64_t parse_size(std::string_view text);
 // `500ms`, `30s`, `5m`, `1h30m`, `7d`. A bare number is seconds.
 Millis parse_duration(std::string_view text);
+// The same, or `off`, which gives zero.
+Millis parse_idle(std::string_view text);
 // A plain decimal number such as `2` or `0.5`.
 double parse_decimal(std::string_view text);
 

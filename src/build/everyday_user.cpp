@@ -31,11 +31,9 @@ class Furnisher {
   void add_tools(bool has_sudo, bool lacks_python) {
     for (const char* name : kLocalDirectories)
       files_.make_directories(std::string("/usr/local") + name).entry.mode = S_IFDIR | 0777U;
-    if (has_sudo) {
-      put_file("/etc/sudoers.d/user", "user ALL=(ALL:ALL) NOPASSWD: ALL\n", 0440);
-    } else {
-      put_file("/usr/local/bin/sudo", read_file(AT_FDCWD, sibling_program("cubby-guest"), 256_MiB), 04755);
-    }
+    // Ours hands over to the image's wherever that can work.
+    if (has_sudo) put_file("/etc/sudoers.d/user", "user ALL=(ALL:ALL) NOPASSWD: ALL\n", 0440);
+    put_file("/usr/local/bin/sudo", read_file(AT_FDCWD, sibling_program("cubby-guest"), 256_MiB), 04755);
     if (lacks_python) {
       files_.put(*files_.find("/usr/local/bin"),
                  {.name = "python", .mode = S_IFLNK | 0777U, .text = "/usr/bin/python3"});

@@ -28,4 +28,9 @@ std::string exact_bytes(const Json& object, const std::string& key);
 std::string sandbox_target(const std::string& name);
 std::string job_target(const std::string& sandbox, const std::string& job);
 
+constexpr std::string_view kSharedKernel =
+    "sandboxes share this machine's kernel, which is no boundary for other people's code; use --isolation "
+    "gvisor, "
+    "or put `default_isolation: gvisor` in config.yaml";
+
 }  // namespace cubby::cli

@@ -12,6 +12,7 @@ constexpr Option kName{"NAME", "", "The sandbox"};
 constexpr Option kNames{"NAME", "", "The sandboxes", 0, kRepeats};
 constexpr Option kJob{"JOB", "", "The job's id, as `cubby jobs` shows it"};
 constexpr Option kJson{"--json", "", "Print JSON"};
+constexpr Option kMove{"--isolation", "TIER", "Move the files to this tier: container or gvisor"};
 
 Options operator+(Options first, const Options& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -36,7 +37,10 @@ std::vector<Command> history_commands() {
   return {
       also_inside({"checkpoint",
                    "Save a sandbox's files, and print the checkpoint's id",
-                   {kName, optional("LABEL", "A name for it"), kJson},
+                   {kName,
+                    optional("LABEL", "A name for it"),
+                    {"--memory", "", "Save its running processes too"},
+                    kJson},
                    "cubby checkpoint dev before-upgrade",
                    checkpoint_command}),
       also_inside({"history",
@@ -56,14 +60,20 @@ std::vector<Command> history_commands() {
                    diff_command}),
       also_inside({"undo", "Take back the last change to a sandbox's files", Options{kName} + going_back,
                    "cubby undo dev", undo_command}),
-      also_inside({"restore", "End a sandbox's processes, and put its files back as they were",
-                   Options{kName, {"REF", "", "A checkpoint's label, or the start of its id"}} + going_back,
+      also_inside({"restore",
+                   "End a sandbox's processes, and put its files and any saved ones back as they were",
+                   Options{kName,
+                           {"REF", "", "A checkpoint's label, or the start of its id"},
+                           {"--files-only", "", "Do without the checkpoint's memory"}} +
+                       going_back,
                    "cubby restore dev before-upgrade --path src", restore_command}),
       {"fork",
        "Make sandboxes that start with another's files and settings",
        {{"NAME[@REF]", "", "The sandbox, as it is now or at a checkpoint"},
         {"NEW", "", "The new sandbox's name"},
         {"--count", "N", "Make NEW-1 to NEW-N"},
+        {"--memory", "", "Each also goes on with its running processes"},
+        kMove,
         kJson},
        "cubby fork dev@before-upgrade try --count 3",
        fork_command},
@@ -82,6 +92,7 @@ std::vector<Command> history_commands() {
        {{"NAME", "", "The sandbox; with --oci, NAME@REF is one of its checkpoints"},
         {"FILE", "", "A path, or - for stdout"},
         {"--oci", "", "Write only its files, as an OCI image: a tar, or a layout if FILE is a directory"},
+        {"--memory", "", "Also write its running processes"},
         kJson},
        "cubby export dev dev.cubby",
        export_command},
@@ -89,6 +100,9 @@ std::vector<Command> history_commands() {
        "Make a sandbox from an export",
        {{"FILE", "", "A path, or - for stdin"},
         optional("NAME", "Its name (default: the one that it had)"),
+        kMove,
+        {"--trust-memory", "",
+         "Restore memory from another home; whoever made the file then controls this machine"},
         kJson},
        "cubby import dev.cubby dev-2",
        import_command},
@@ -149,7 +163,12 @@ std::vector<Command> service_commands(const Options& running) {
   constexpr Option kService{"SERVICE", "", "The service's name"};
   return {
       {"service add", "Keep a command running whenever a sandbox does",
-       Options{kName, kService, {"--port", "PORT", "It is ready when this port answers; wait for that"}} +
+       Options{
+           kName,
+           kService,
+           {"--port", "PORT", "It is ready when this port answers; wait for that"},
+           {"--every", "DURATION", "Run it to its end now and at this period, and wake the sandbox for that"},
+           {"--keep-awake", "", "The sandbox does not sleep by itself while it has this service"}} +
            running + Options{kJson},
        "cubby service add dev web --port 8000 -- python3 -u -m http.server", service_add_command, true},
       {"service ls", "List a sandbox's services", {kName, kJson}, "cubby service ls dev", service_ls_command},
@@ -168,6 +187,32 @@ std::vector<Command> service_commands(const Options& running) {
        {kName, kService, kJson},
        "cubby service rm dev web",
        service_rm_command}};
+}
+
+std::vector<Command> sleep_commands() {
+  return {{"sleep",
+           "Hibernate sandboxes now; whatever needs one wakes it",
+           {kNames, kJson},
+           "cubby sleep dev",
+           sleep_command},
+          {"wake", "Wake sandboxes, or start them", {kNames, kJson}, "cubby wake dev", wake_command},
+          {"pool set",
+           "Keep copies of a sandbox ready for --pool",
+           {{"POOL", "", "The pool's name"},
+            {"--from", "NAME[@REF]", "The sandbox, as it is now or at a checkpoint"},
+            {"--size", "N", "How many to keep ready"},
+            kJson},
+           "cubby pool set python --from dev --size 4",
+           pool_set_command},
+          {"pool ls", "List pools", {kJson}, "cubby pool ls", pool_ls_command},
+          {"pool rm",
+           "Remove pools, and the copies that are still in them",
+           {{"POOL", "", "The pools", 0, kRepeats},
+            {"--force", "", "A pool that does not exist is no error", 'f'},
+            kJson},
+           "cubby pool rm python",
+           pool_rm_command},
+          {"metrics", "Print what Prometheus reads at /metrics", {}, "cubby metrics", metrics_command}};
 }
 
 std::vector<Command> credential_commands() {
@@ -319,7 +364,8 @@ std::vector<Command> make_table() {
       {"--route", "HOST:PORT=ADDR:PORT", "Lead its connections to HOST:PORT there instead", 0, kRepeats},
       {"--secret", "NAME", "Give it this secret's placeholder, and allow the secret's hosts", 0, kRepeats}};
   const Options surroundings =
-      reaching + Options{{"--memory", "SIZE", "Memory limit, such as 512M"},
+      reaching + Options{{"--isolation", "TIER", "container, which shares this machine's kernel, or gvisor"},
+                         {"--memory", "SIZE", "Memory limit, such as 512M"},
                          {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
                          {"--pids", "N", "Limit on processes and threads"},
                          {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
@@ -338,6 +384,8 @@ std::vector<Command> make_table() {
               {"--state", "SPACE", "Keep this space's documents in its checkpoints"}} +
       surroundings +
       Options{{"--ttl", "DURATION", "Remove the sandbox this long after it is made, such as 1h30m"},
+              {"--idle", "DURATION|off", "Sleep after this long without use (default 5m)"},
+              {"--pool", "POOL", "Take a ready copy from this pool"},
               {"--no-history", "", "Take no checkpoint unless one is asked for"}};
   const Options placing{
       {"--workdir", "DIR", "Run in this directory (default /workspace, or the image's)", 'w'},
@@ -347,6 +395,7 @@ std::vector<Command> make_table() {
                         {"--no-stdin", "", "Do not forward stdin", 'n'},
                         {"--timeout", "DURATION", "End the command and its children after this long"},
                         {"--detach", "", "Print the job's id and return at once", 'd'},
+                        {"--may-sleep", "", "With --detach: the job does not keep the sandbox awake"},
                         {"--json", "", "Print the result, with the output, as JSON"}};
   std::vector<Command> table{
       {"run", "Run a command, or the image's own, in a throwaway sandbox",
@@ -356,7 +405,7 @@ std::vector<Command> make_table() {
        "cubby run --copy . -- make test", run_command, true, true},
       {"create", "Make a sandbox that lasts", Options{kName} + creating + environment + Options{kJson},
        "cubby create dev --copy . --memory 2G", create_command},
-      {"exec", "Run a command in a sandbox, starting it if it is stopped",
+      {"exec", "Run a command in a sandbox, waking it if need be",
        Options{kName} + environment +
            Options{{"--key", "KEY", "Run it at most once: a repeat gets the first one's result"}} + executing,
        "cubby exec dev --timeout 5m -- python3 -m pytest", exec_command, true, true},
@@ -434,7 +483,7 @@ std::vector<Command> make_table() {
        "cubby daemon status --json",
        daemon_status_command},
       {"daemon stop",
-       "Stop every sandbox and the daemon; files are kept",
+       "Stop the daemon; sandboxes hibernate where they can, and otherwise stop",
        {kJson},
        "cubby daemon stop",
        daemon_stop_command},
@@ -446,7 +495,7 @@ std::vector<Command> make_table() {
   };
   for (const std::vector<Command>& group :
        {history_commands(), image_commands(surroundings), network_commands(),
-        service_commands(environment + placing), state_commands(),
+        service_commands(environment + placing), sleep_commands(), state_commands(),
         agent_commands(creating + environment, reaching), credential_commands()}) {
     table.insert(std::ranges::find(table, "doctor", &Command::name), group.begin(), group.end());
   }

@@ -71,6 +71,12 @@ int ls_command(const Arguments& arguments);
 int inspect_command(const Arguments& arguments);
 int stop_command(const Arguments& arguments);
 int rm_command(const Arguments& arguments);
+int sleep_command(const Arguments& arguments);
+int wake_command(const Arguments& arguments);
+int pool_set_command(const Arguments& arguments);
+int pool_ls_command(const Arguments& arguments);
+int pool_rm_command(const Arguments& arguments);
+int metrics_command(const Arguments& arguments);
 int cp_command(const Arguments& arguments);
 
 int checkpoint_command(const Arguments& arguments);

@@ -54,12 +54,24 @@ std::string check_sandbox(const Json& /*daemon*/) {
   return "namespaces and overlay mounts work";
 }
 
-std::string check_filter(const Json& /*daemon*/) {
+bool uses_gvisor(const Json& daemon) {
+  return daemon.value("default_isolation", "") == "gvisor";
+}
+
+std::string check_filter(const Json& daemon) {
+  if (uses_gvisor(daemon)) {
+    expect(run_script("grep -c ^Seccomp_filters /proc/self/status"), "stdout", "0\n");
+    return "system calls go to gVisor's kernel";
+  }
   expect(run_script("grep -c '^Seccomp:.*2' /proc/self/status"), "stdout", "1\n");
   return "the system call filter is in force";
 }
 
-std::string check_network(const Json& /*daemon*/) {
+std::string check_network(const Json& daemon) {
+  if (uses_gvisor(daemon)) {
+    expect(run_script("grep -c : /proc/net/dev"), "stdout", "2\n");
+    return "a sandbox has loopback, and a device that ends at the gateway";
+  }
   expect(run_script("grep -l '0x.*[13579bdf]$' /sys/class/net/*/flags"), "stdout",
          "/sys/class/net/lo/flags\n");
   return "a sandbox has no device but loopback";
@@ -86,7 +98,7 @@ std::string check_users(const Json& daemon) {
 }
 
 std::string check_memory(const Json& daemon) {
-  expect(run_script("dd if=/dev/zero of=/dev/null bs=64M count=1", with_limit("memory", "16M")), "status",
+  expect(run_script("dd if=/dev/zero of=/dev/null bs=256M count=1", with_limit("memory", "16M")), "status",
          "out_of_memory");
   return fmt::format("enforced by cgroup {}; the default is {}", daemon.at("cgroups").get<std::string>(),
                      format_size(daemon.at("default_limits").at("memory")));
@@ -132,6 +144,55 @@ std::string check_history(const Json& daemon) {
                                               "inotify would need Linux 6.5 and history.watches";
 }
 
+std::string check_kernel(const Json& daemon) {
+  if (daemon.value("default_isolation", "container") != "container")
+    return "sandboxes have a kernel of their own by default";
+  fail(Errc::unsupported, "{}", kSharedKernel);
+}
+
+void require(const Json& daemon, const char* tier, const char* member) {
+  if (!daemon.contains("tiers"))
+    fail(Errc::unsupported, "the daemon is of an older release; run `cubby daemon stop`");
+  if (const Json& problem = daemon.at("tiers").at(tier).at(member); problem.is_string())
+    throw Error(Errc::unsupported, problem);
+}
+
+std::string check_gvisor(const Json& daemon) {
+  require(daemon, "gvisor", "problem");
+  expect(run_script("echo ok > /tmp/trial && cat /tmp/trial", {{"sandbox", {{"isolation", "gvisor"}}}}),
+         "stdout", "ok\n");
+  return "runsc runs a sandbox";
+}
+
+// A shell keeps a word that is in no file.
+std::string try_memory(const Json& daemon, const char* tier) {
+  require(daemon, tier, "memory_problem");
+  const std::string target =
+      sandbox_target(call("POST", "/v1/sandboxes", {{"isolation", tier}, {"ttl_ms", 120'000}}).at("name"));
+  const Rollback remove{[&] { call("DELETE", target); }};
+  const std::string job =
+      call("POST", target + "/jobs",
+           {{"command", {"sh", "-c", "word=kept; read line; echo $word"}}, {"stdin", true}, {"detach", true}})
+          .at("job");
+  Connection sleeping("POST", target + "/sleep");
+  sleeping.end_body();
+  if (const Json problem = Json::parse(sleeping.read_all()).at("sleep_problem"); problem.is_string())
+    throw Error(Errc::unsupported, problem);
+  call("POST", fmt::format("{}/jobs/{}/input?close=true", target, job));
+  expect(call("POST", fmt::format("{}/jobs/{}/attach", target, job)), "stdout", "kept\n");
+  return "a process hibernates, and goes on";
+}
+
+std::string check_criu(const Json& daemon) {
+  if (daemon.value("min_isolation", "container") != "container")
+    return "not needed: no sandbox is a container";
+  return try_memory(daemon, "container");
+}
+
+std::string check_runsc(const Json& daemon) {
+  return try_memory(daemon, "gvisor");
+}
+
 constexpr auto kChecks = std::to_array<Check>({
     {"sandbox", true, check_sandbox},
     {"filter", true, check_filter},
@@ -145,6 +206,10 @@ constexpr auto kChecks = std::to_array<Check>({
     {"pids limit", false, check_pids},
     {"cpus limit", false, check_cpus},
     {"disk limit", false, check_disk},
+    {"own kernel", false, check_kernel},
+    {"gvisor", false, check_gvisor},
+    {"gvisor sleep", false, check_runsc},
+    {"criu sleep", false, check_criu},
 });
 
 class Report {

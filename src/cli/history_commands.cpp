@@ -46,6 +46,7 @@ std::string history_line(const Json& checkpoint, const std::string& graph) {
   if (checkpoint.at("label").is_string()) {
     notes += coloured(fmt::format("({}) ", printable(checkpoint.at("label").get<std::string>())), kGreen);
   }
+  if (checkpoint.value("memory", false)) notes += "[memory] ";
   return fmt::format("{}{}  {}Z  {:>4}  {:>6}  {:>8}  {}{}{}\n", graph,
                      coloured(checkpoint.at("id").get<std::string>(), kYellow),
                      checkpoint.at("created").get<std::string>().substr(0, 19),
@@ -59,6 +60,7 @@ int go_back(const Arguments& arguments, const std::string& route, Json request) 
   for (const std::string& path : arguments.all("--path"))
     request["paths"].push_back(bytes(path_in_sandbox(path)));
   if (arguments.has("--keep-state")) request["keep_state"] = true;
+  if (arguments.has("--files-only")) request["files_only"] = true;
   if (arguments.has("--discard")) request["discard"] = true;
   const Json answer = call("POST", sandbox_target(arguments.get("NAME")) + route, request);
   if (arguments.has("--json")) {
@@ -70,9 +72,12 @@ int go_back(const Arguments& arguments, const std::string& route, Json request) 
   const std::string name = is_inside_sandbox() ? "" : arguments.get("NAME") + " ";
   if (const Json& undone = answer.at("undone"); !undone.is_null()) say("took back: " + what_made(undone));
   const std::string left = answer.at("from").at("id");
+  const char* what = "the files are";
+  if (route == "/restore" && target.value("memory", false) && !arguments.has("--files-only"))
+    what = "the files and processes are";
+  if (arguments.has("--path")) what = "those paths are";
   say(fmt::format(
-      "{} as at {}{}{}", arguments.has("--path") ? "those paths are" : "the files are",
-      target.at("id").get<std::string>(),
+      "{} as at {}{}{}", what, target.at("id").get<std::string>(),
       target.at("label").is_string() ? fmt::format(" ({})", target.at("label").get<std::string>()) : "",
       target.at("id") == left ? ""
                               : fmt::format("; `cubby restore {}{}` returns to what they were", name, left)));
@@ -84,6 +89,7 @@ int go_back(const Arguments& arguments, const std::string& route, Json request) 
 int checkpoint_command(const Arguments& arguments) {
   Json request = Json::object();
   if (const auto label = arguments.find("LABEL")) request["label"] = text(*label, "the label");
+  if (arguments.has("--memory")) request["memory"] = true;
   const Json checkpoint = call("POST", sandbox_target(arguments.get("NAME")) + "/checkpoints", request);
   print_result(checkpoint, arguments.has("--json"), "id");
   return 0;
@@ -159,6 +165,8 @@ int fork_command(const Arguments& arguments) {
       throw UsageError(fmt::format("--count: {} is not a number from 1 to 1000", in_quotes(*given)));
     request["count"] = count;
   }
+  if (arguments.has("--memory")) request["memory"] = true;
+  if (const auto tier = tier_option(arguments)) request["isolation"] = *tier;
   const Json forks = call("POST", sandbox_target(std::string(name)) + "/fork", request);
   if (arguments.has("--json")) {
     print_json(forks);

@@ -14,6 +14,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "cli/client.hpp"
 #include "cli/mcp_exchange.hpp"
 
 namespace cubby::cli {
@@ -145,11 +146,25 @@ class Server {
   bool reads_ = true;
 };
 
+void warn_of_shared_kernel(const Arguments& arguments) {
+  try {
+    std::string tier = arguments.find("--isolation").value_or("");
+    for (const Json& pool : arguments.has("--pool") ? call_on(Fd(), "GET", "/v1/pools", "") : Json::array()) {
+      if (pool.at("name") == arguments.get("--pool")) tier = pool.at("isolation");
+    }
+    if (tier.empty()) tier = call_on(Fd(), "GET", "/v1/daemon", "").value("default_isolation", "container");
+    if (tier == "container") say(kSharedKernel);
+  } catch (const Error&) {
+    return;  // the first call tells the model what is wrong
+  }
+}
+
 }  // namespace
 
 int mcp_command(const Arguments& arguments) {
   Server server(arguments);
   if (::isatty(STDIN_FILENO) != 0) say("this speaks MCP on stdin and stdout; have your agent start it");
+  warn_of_shared_kernel(arguments);
   // A parent that ignores it would have our children reaped for us.
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
   server.run();

@@ -93,17 +93,16 @@ McpExchange::McpExchange(Arguments flags) : flags_(std::move(flags)) {
   open_dir(AT_FDCWD, directory);
   if (flags_.has("--copy")) flags_.given["--copy"] = {directory};
   const std::optional<std::string> name = flags_.find("--name");
-  project_ = {
-      {"id",
-       fingerprint(fmt::format("{} {}", name.value_or(""), flags_.has("--copy") || !name ? directory : ""))},
-      {"sandbox", name ? printable(*name) : name_for(directory)},
-      {"named", name.has_value()},
-      {"folder", flags_.has("--copy")},
-      {"apply", flags_.has("--allow-apply")},
-      {"settings",
-       digest_of(flags_, {"--image", "--copy", "--include", "--exclude", "--deps", "--tool", "--mount",
-                          "--volume", "--state", "--memory", "--cpus", "--pids", "--disk"})},
-      {"rules", digest_of(flags_, {"--allow", "--allow-private", "--route", "--secret"})}};
+  project_ = {{"id", fingerprint(fmt::format("{} {}", name.value_or(""),
+                                             flags_.has("--copy") || !name ? directory : ""))},
+              {"sandbox", name ? printable(*name) : name_for(directory)},
+              {"named", name.has_value()},
+              {"folder", flags_.has("--copy")},
+              {"apply", flags_.has("--allow-apply")},
+              {"settings", digest_of(flags_, {"--image", "--copy", "--include", "--exclude", "--deps",
+                                              "--tool", "--mount", "--volume", "--state", "--memory",
+                                              "--cpus", "--pids", "--disk", "--isolation", "--pool"})},
+              {"rules", digest_of(flags_, {"--allow", "--allow-private", "--route", "--secret"})}};
   // Each command gets them, so they can change from one server to the next.
   add_environment(project_, flags_);
   for (const char* option : {"--env", "--env-file"}) flags_.given.erase(option);

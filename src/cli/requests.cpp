@@ -84,7 +84,7 @@ void add_project(Json& request, const Arguments& arguments, Json tools) {
   for (const std::string& note : listing.notes) say(note);
   if (!arguments.has("--deps")) return;
 
-  for (const char* key : {"image", "limits", "archive", "archive_key"}) {
+  for (const char* key : {"image", "isolation", "limits", "archive", "archive_key"}) {
     if (request.contains(key)) tools[key] = request[key];
   }
   if (!owner.user.empty()) tools["user"] = text(owner.user);
@@ -156,7 +156,15 @@ Json network_request(const Arguments& arguments, const std::vector<std::string>&
   return request;
 }
 
+std::optional<std::string> tier_option(const Arguments& arguments) {
+  const auto tier = arguments.find("--isolation");
+  if (tier && *tier != "container" && *tier != "gvisor")
+    throw UsageError(fmt::format("--isolation: {} is not a tier; use container or gvisor", in_quotes(*tier)));
+  return tier;
+}
+
 void add_limits(Json& request, const Arguments& arguments) {
+  if (const auto tier = tier_option(arguments)) request["isolation"] = *tier;
   each(arguments, "--memory",
        [&](const std::string& value) { request["limits"]["memory"] = parse_size(value); });
   each(arguments, "--disk", [&](const std::string& value) { request["limits"]["disk"] = parse_size(value); });
@@ -174,6 +182,8 @@ void check_sandbox_options(const Arguments& arguments) {
     throw UsageError("--include and --exclude need --copy");
   }
   if (!arguments.has("--copy") && arguments.has("--deps")) throw UsageError("--deps needs --copy");
+  if (arguments.has("--pool") && (arguments.has("--copy") || arguments.has("--image")))
+    throw UsageError("a copy from a pool has the pool's image and files; `cubby cp` adds to them");
   Json unused;
   add_limits(unused, arguments);
 }
@@ -197,6 +207,9 @@ Json sandbox_request(const Arguments& arguments) {
     }
     request["volumes"].push_back({{"name", printable(name)}, {"guest", text(std::string(guest))}});
   });
+  each(arguments, "--idle",
+       [&](const std::string& value) { request["idle_ms"] = parse_idle(value).count(); });
+  if (const auto pool = arguments.find("--pool")) request["pool"] = printable(*pool);
   if (const auto space = arguments.find("--state")) request["space"] = printable(*space);
   if (arguments.has("--no-history")) request["history"] = false;
   for (const char* option : {"--include", "--exclude"})
@@ -223,6 +236,9 @@ Json job_request(const Arguments& arguments, const std::vector<std::string>& com
   each(arguments, "--key", [&](const std::string& value) { request["key"] = text(value); });
   if (has_terminal) request["terminal"] = window_size();
   if (arguments.has("--detach")) request["detach"] = true;
+  if (arguments.has("--may-sleep") && !arguments.has("--detach"))
+    throw UsageError("--may-sleep needs --detach");
+  if (arguments.has("--may-sleep")) request["may_sleep"] = true;
   return request;
 }
 

@@ -14,6 +14,8 @@ int for_each_name(const Arguments& arguments, const char* option,
 
 Millis::rep positive_duration(const std::string& value);
 void add_environment(Json& request, const Arguments& arguments);
+std::optional<std::string> tier_option(const Arguments& arguments);
+// The tier too.
 void add_limits(Json& request, const Arguments& arguments);
 // From --allow, --allow-private, --route and --secret, for a sandbox on one of these images.
 Json network_request(const Arguments& arguments, const std::vector<std::string>& images);

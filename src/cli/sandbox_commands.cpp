@@ -58,6 +58,10 @@ int inspect_command(const Arguments& arguments) {
   }
   add("commands run", fmt::format("as {}, in {}", sandbox.at("user").get<std::string>(),
                                   sandbox.at("directory").get<std::string>()));
+  const Millis idle(sandbox.value("idle_ms", Millis::rep{0}));
+  add("sleeps",
+      idle.count() == 0 ? "only when asked to" : fmt::format("after {} without use", format_duration(idle)));
+  if (sandbox.value("sleep_problem", Json()).is_string()) add("not hibernated", sandbox.at("sleep_problem"));
   add("running jobs", sandbox.at("running_jobs").dump());
   add("checkpoint", sandbox.at("checkpoint"));
   add("history", sandbox.at("history") == true ? "automatic" : "only when asked for");

@@ -27,6 +27,9 @@ int service_add_command(const Arguments& arguments) {
   add_environment(request, arguments);
   request["name"] = printable(arguments.get("SERVICE"));
   if (const auto port = arguments.find("--port")) as_usage([&] { request["port"] = parse_port(*port); });
+  if (const auto every = arguments.find("--every"))
+    as_usage([&] { request["every_ms"] = in_context("--every", [&] { return positive_duration(*every); }); });
+  if (arguments.has("--keep-awake")) request["keep_awake"] = true;
   if (request.contains("port") && ::isatty(STDERR_FILENO) != 0)
     say(fmt::format("waiting for port {} to answer", request["port"].dump()));
   print_result(call("POST", services_target(arguments), request), arguments.has("--json"), "name");

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/commands.hpp"
+#include "cli/requests.hpp"
 #include "tree/extract.hpp"
 
 namespace cubby::cli {
@@ -77,8 +78,10 @@ int export_command(const Arguments& arguments) {
   const auto [name, reference] = cut(arguments.get("NAME"), '@');
   if (!as_image && !reference.empty())
     throw UsageError("an export has every checkpoint; only --oci takes NAME@REF");
-  const std::string query = reference.empty() ? "" : "?at=" + percent_encode(reference);
-  Connection connection("GET", sandbox_target(std::string(name)) + (as_image ? "/oci" + query : "/export"));
+  if (as_image && arguments.has("--memory")) throw UsageError("an OCI image has files, and no memory");
+  std::string query = reference.empty() ? "" : "?at=" + percent_encode(reference);
+  if (arguments.has("--memory")) query = "?memory=true";
+  Connection connection("GET", sandbox_target(std::string(name)) + (as_image ? "/oci" : "/export") + query);
   connection.end_body();
   connection.await_success();
   std::uint64_t size = 0;
@@ -94,8 +97,11 @@ int export_command(const Arguments& arguments) {
 int import_command(const Arguments& arguments) {
   const std::string& path = arguments.get("FILE");
   const Fd file = path == "-" ? duplicate(STDIN_FILENO) : open_at(AT_FDCWD, path, O_RDONLY);
-  const auto name = arguments.find("NAME");
-  Connection connection("POST", name ? "/v1/import?name=" + percent_encode(*name) : "/v1/import");
+  std::vector<std::string> query;
+  if (const auto name = arguments.find("NAME")) query.push_back("name=" + percent_encode(*name));
+  if (const auto tier = tier_option(arguments)) query.push_back("isolation=" + *tier);
+  if (arguments.has("--trust-memory")) query.emplace_back("trust_memory=true");
+  Connection connection("POST", fmt::format("/v1/import{}{}", query.empty() ? "" : "?", join(query, "&")));
   const Json sandbox = in_context("import " + path, [&] {
     connection.send_file(file.get(), path);
     return Json::parse(connection.read_all());

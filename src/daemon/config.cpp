@@ -117,6 +117,7 @@ void read_limits(YamlReader& yaml, isolation::Limits& limits) {
 
 void read_history(YamlReader& yaml, sandbox::HistorySettings& history) {
   yaml.mapping({{"keep", [&] { history.keep = whole_number(yaml.scalar(), 1'000'000); }},
+                {"memory_cache", [&] { history.memory_cache = parse_size(yaml.scalar()); }},
                 {"layer_cache", [&] { history.layer_cache = parse_size(yaml.scalar()); }},
                 {"watches", [&] {
                    history.watches = std::min(history.watches, whole_number(yaml.scalar(), kMaxSize));
@@ -206,11 +207,18 @@ void Listening::check() const {
 Config parse_config(std::string_view text) {
   Config config;
   YamlReader yaml(without_bom(text));
+  const auto tier = [&](isolation::Kind& kind) {
+    return [&] { kind = isolation::parse_kind(yaml.scalar()); };
+  };
   try {
     yaml.next();
     if (yaml.next() == YAML_STREAM_END_EVENT) return config;
     yaml.mapping({{"blanks", [&] { config.blanks = whole_number(yaml.scalar(), 256); }},
                   {"default_limits", [&] { read_limits(yaml, config.default_limits); }},
+                  {"default_idle", [&] { config.default_idle = parse_idle(yaml.scalar()); }},
+                  {"default_isolation", tier(config.isolation.by_default)},
+                  {"min_isolation", tier(config.isolation.least)},
+                  {"key_isolation", tier(config.isolation.least_for_keys)},
                   {"history", [&] { read_history(yaml, config.history); }},
                   {"images", [&] { read_images(yaml, config.images); }},
                   {"api", [&] { read_api(yaml, config); }},

@@ -6,6 +6,7 @@
 
 #include "base/inet.hpp"
 #include "build/library.hpp"
+#include "engine/engine.hpp"
 #include "isolation/limits.hpp"
 #include "sandbox/vault.hpp"
 
@@ -22,6 +23,8 @@ struct Listening {
 struct Config {
   std::size_t blanks = 4;
   isolation::Limits default_limits;
+  Millis default_idle = std::chrono::minutes(5);
+  engine::IsolationPolicy isolation;
   sandbox::HistorySettings history{.watches = tree::Watcher::usable_watches()};
   build::ImageSettings images;
   Listening api;

@@ -17,7 +17,7 @@
 #include "base/version.hpp"
 #include "daemon/startup.hpp"
 #include "gateway/loopback.hpp"
-#include "isolation/container/container_tier.hpp"
+#include "isolation/tier.hpp"
 
 namespace cubby::daemon {
 namespace {
@@ -42,6 +42,8 @@ std::optional<crypto::TlsServer> tls_for(const Listening& listening) {
 struct Plan {
   explicit Plan(const Config& config)
       : engine{.default_limits = config.default_limits,
+               .default_idle = config.default_idle,
+               .isolation = config.isolation,
                .history = config.history,
                .images = config.images,
                .ingress = {.listen = config.ingress.address,
@@ -68,11 +70,11 @@ struct Plan {
 
 class Daemon {
  public:
-  Daemon(const std::string& home, Plan plan, const isolation::ContainerTier& containers, Fd stop_signals)
+  Daemon(const std::string& home, Plan plan, isolation::Tiers& tiers, Fd stop_signals)
       : plan_(std::move(plan)),
         home_(open_dir(AT_FDCWD, home)),
         stop_signals_(std::move(stop_signals)),
-        engine_(home, *containers.tier, containers.ids, plan_.engine,
+        engine_(home, tiers, plan_.engine,
                 [this](const engine::SandboxPtr& sandbox, Fd socket) {
                   inside_server_.adopt(std::move(socket), std::make_shared<api::NativeApi>(
                                                               engine_, api::DaemonHooks(), sandbox));
@@ -196,17 +198,17 @@ void serve(const std::string& home, const Config& config, const std::function<vo
   // Without root, the daemon is about to give up its right to a low port, and to files of other groups.
   Plan plan(config);
   Fd stop_signals = catch_stop_signals();
-  const isolation::ContainerTier containers = isolation::open_container_tier(
-      {.home = home, .blanks = config.blanks, .defaults = config.default_limits});
+  const std::unique_ptr<isolation::Tiers> tiers =
+      isolation::open_tiers({.home = home, .blanks = config.blanks, .defaults = config.default_limits});
   std::optional<Daemon> daemon;
   try {
-    daemon.emplace(home, std::move(plan), containers, std::move(stop_signals));
+    daemon.emplace(home, std::move(plan), *tiers, std::move(stop_signals));
   } catch (const Error&) {
-    run_to_completion(containers.tier->shut_down());
+    run_to_completion(tiers->shut_down());
     throw;
   }
   run_to_completion(daemon->run(on_ready));
-  run_to_completion(containers.tier->shut_down());
+  run_to_completion(tiers->shut_down());
   log::info("stopped");
 }
 

@@ -216,6 +216,8 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   co_await keep_key(engine, key);
   const std::string owner = owner_of(name);
   engine.keys().on_revoke(owner);
+  const std::vector<Pools::PoolPtr> pools = engine.pools().list(owner);
+  for (const Pools::PoolPtr& pool : pools) co_await engine.pools().remove(pool);
   const std::vector<SandboxPtr> sandboxes = engine.list(owner);
   for (const SandboxPtr& sandbox : sandboxes) engine.ingress().set_shares(sandbox->record().id, {});
   for (const SandboxPtr& sandbox : sandboxes) {

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "engine/engine.hpp"
 #include "engine/first_files.hpp"
+#include "sandbox/saved_memory.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -26,6 +27,43 @@ store::Checkpoint first_checkpoint(store::Checkpoint::Kind kind, const store::Ha
 }
 
 }  // namespace
+
+sandbox::Settings inherited_settings(sandbox::Settings settings) {
+  settings.throwaway = settings.is_paused = false;
+  settings.lease.reset();
+  settings.labels.clear();
+  return settings;
+}
+
+NewSandbox fork_request(const std::string& owner, const std::string& source, sandbox::Settings settings,
+                        const sandbox::Moment& from) {
+  store::Checkpoint first = first_checkpoint(store::Checkpoint::Kind::fork, from.tree.hash());
+  first.parent = first.previous = from.checkpoint.id;
+  first.image = from.checkpoint.image;
+  first.state = from.state.hash();
+  first.command = store::pack_command({"fork", source});
+  const bool has_space = !settings.space.empty();
+  return {.owner = owner,
+          .settings = std::move(settings),
+          .memory = from.memory,
+          .history = {first},
+          .head = first.id,
+          .is_fork = true,
+          .has_own_space = has_space};
+}
+
+isolation::Kind Engine::least_tier(const std::string& owner) const {
+  return keys_.rights_of(owner).is_admin() ? isolation_.least
+                                           : std::max(isolation_.least, isolation_.least_for_keys);
+}
+
+isolation::Kind Engine::choose_tier(const std::string& owner, std::optional<isolation::Kind> asked) const {
+  const isolation::Kind least = least_tier(owner);
+  if (!asked) return std::max(isolation_.by_default, least);
+  if (*asked >= least) return *asked;
+  fail(Errc::permission_denied, "the {} tier is too weak here: {} in config.yaml asks for {} or better",
+       to_string(*asked), *asked < isolation_.least ? "min_isolation" : "key_isolation", to_string(least));
+}
 
 void Engine::check_free(const std::string& owner, const std::string& name) const {
   if (stopping_) fail(Errc::unavailable, "the daemon is stopping");
@@ -63,9 +101,19 @@ std::string Engine::free_space_name(const std::string& owner, const std::string&
 }
 
 Task<SandboxPtr> Engine::create(NewSandbox request) {
+  if (!request.pool.empty()) co_return co_await claim(std::move(request));
+  const auto began = Clock::now();
   const std::string id = random_id();
   const std::string name = request.name.value_or((request.settings.throwaway ? "run-" : "box-") + id);
   check_free(request.owner, name);
+  const isolation::Kind tier = choose_tier(request.owner, request.settings.isolation);
+  request.settings.isolation = tier;
+  if (const std::string obstacle = context_.tiers[tier].obstacle(); !obstacle.empty()) {
+    fail(Errc::unsupported, "the sandbox needs the {} tier, but {}{}", to_string(tier), obstacle,
+         least_tier(request.owner) > isolation_.least
+             ? ", or trust keys with `key_isolation: container` in config.yaml"
+             : "");
+  }
   if (!request.is_fork) {
     keys_.rights_of(request.owner).check_settings(request.settings, context_.default_limits);
     check_secrets(request.owner, request.settings.network);
@@ -98,7 +146,7 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
                               .owner = request.owner,
                               .name = name,
                               .created = wall_now(),
-                              .files = {.directory = id, .base = base},
+                              .files = {.directory = id, .base = base, .memory = request.memory.hash()},
                               .head = request.head};
   const auto sandbox = std::make_shared<Sandbox>(context_, std::move(record), std::move(settings));
   entries_[{request.owner, name}].sandbox = sandbox;
@@ -108,7 +156,53 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
     co_await forget_and_demolish(sandbox);
     std::rethrow_exception(failure);
   }
+  if (!sandbox->settings().pool.empty()) co_return sandbox;
   publish(sandbox);
+  meters_.time("create", tier, began);
+  co_return sandbox;
+}
+
+Task<SandboxPtr> Engine::claim(NewSandbox request) {
+  const auto began = Clock::now();
+  const sandbox::Settings& given = request.settings;
+  const Pools::PoolPtr pool = pools_.get(request.owner, request.pool);
+  const isolation::Limits& limits = given.limits;
+  if (request.image || request.copy || !request.dependencies.empty() || !given.all_mounts().empty() ||
+      !given.space.empty() || given.isolation.value_or(pool->settings.tier()) != pool->settings.tier() ||
+      limits.memory || limits.cpus || limits.pids || limits.disk) {
+    fail(Errc::invalid_argument,
+         "a copy from a pool has the pool's image, tier, files, mounts and limits, and no space; it takes "
+         "only variables, network "
+         "rules, a ttl, an idle time and --no-history");
+  }
+  const std::string name = request.name.value_or((given.throwaway ? "run-" : "box-") + random_id());
+  check_free(request.owner, name);
+  keys_.rights_of(request.owner).check_network(given.network);
+  check_secrets(request.owner, given.network);
+  sandbox::Settings settings = pool->settings;
+  for (const auto& [variable, value] : given.env) settings.env[variable] = value;
+  settings.path.insert(settings.path.begin(), given.path.begin(), given.path.end());
+  settings.network.add(given.network);
+  settings.labels = given.labels;
+  settings.ttl = given.ttl;
+  settings.throwaway = given.throwaway;
+  settings.history = settings.history && given.history;
+  if (given.idle || given.throwaway) settings.idle = given.idle;
+  settings = sandbox::checked(std::move(settings));
+
+  const SandboxPtr sandbox = co_await pools_.take(pool);
+  Rollback discard_copy{[&] { discard(sandbox); }};
+  check_free(request.owner, name);
+  settings.machine_id = sandbox->settings().machine_id;
+  settings.isolation = sandbox->settings().isolation;
+  settings.is_serving = sandbox->settings().is_serving;
+  entries_.erase({request.owner, sandbox->record().name});
+  entries_[{request.owner, name}].sandbox = sandbox;
+  sandbox->rename(name);
+  co_await sandbox->assign(std::move(settings));
+  discard_copy.dismiss();
+  publish(sandbox);
+  meters_.time("claim", sandbox->settings().tier(), began);
   co_return sandbox;
 }
 
@@ -124,6 +218,11 @@ Task<> Engine::start_and_enroll(SandboxPtr sandbox, NewSandbox request) {
   sandbox->note_enrolled();
   const bool lasts = !sandbox->settings().throwaway;
   const bool has_jobs = !request.journal.empty();
+  // Those that have come with its memory.
+  for (const store::JobRecord& job : sandbox->journal().running_jobs()) {
+    std::erase_if(request.journal, [&](const store::JobRecord& old) { return old.id == job.id; });
+    request.journal.push_back(job);
+  }
   const auto enroll = [this, record, lasts, history = std::move(request.history),
                        journal = std::move(request.journal)] {
     catalog_.add_sandbox(record, history, journal, /*durable=*/lasts);
@@ -139,37 +238,35 @@ Task<> Engine::start_and_enroll(SandboxPtr sandbox, NewSandbox request) {
 
 Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std::string> reference,
                                            std::vector<std::string> names,
-                                           std::function<void(sandbox::Settings&)> adjust) {
+                                           std::function<void(sandbox::Settings&)> adjust,
+                                           sandbox::WithMemory memory) {
   const std::string owner = parent->record().owner;
   for (const std::string& name : names) {
     if (!adjust || !name.empty()) check_free(owner, name);
   }
   const sandbox::Timeline timeline = parent->timeline();
-  Task<sandbox::Moment> finding = reference ? timeline.find(*reference) : parent->save();
-  const sandbox::Moment from = co_await std::move(finding);
+  Task<sandbox::Moment> finding = reference ? timeline.find(*reference) : parent->save(memory);
+  sandbox::Moment from = co_await std::move(finding);
+  if (memory == sandbox::WithMemory::no) from.memory = {};
+  if (memory == sandbox::WithMemory::yes && !from.memory.hash()) {
+    fail(Errc::conflict, "checkpoint {} has no memory; `cubby checkpoint --memory` makes one that has",
+         from.checkpoint.id);
+  }
 
   std::vector<SandboxPtr> forks;
   Rollback undo{[&] {
     for (const SandboxPtr& sandbox : forks) discard(sandbox);
   }};
   for (const std::string& name : names) {
-    store::Checkpoint first = first_checkpoint(store::Checkpoint::Kind::fork, from.tree.hash());
-    first.parent = first.previous = from.checkpoint.id;
-    first.image = from.checkpoint.image;
-    first.state = from.state.hash();
-    first.command = store::pack_command({"fork", parent->record().name});
-    NewSandbox request{.owner = owner,
-                       .name = name.empty() ? std::nullopt : std::optional(name),
-                       .settings = parent->settings(),
-                       .history = {first},
-                       .head = first.id,
-                       .is_fork = true,
-                       .has_own_space = !parent->settings().space.empty()};
-    request.settings.throwaway = request.settings.is_paused = false;
-    request.settings.lease.reset();
-    request.settings.labels.clear();
+    NewSandbox request =
+        fork_request(owner, parent->record().name, inherited_settings(parent->settings()), from);
+    if (!name.empty()) request.name = name;
+    request.settings.isolation = std::max(request.settings.tier(), least_tier(owner));
     if (request.has_own_space && !name.empty()) request.settings.space = name;
     if (adjust) adjust(request.settings);
+    if (memory == sandbox::WithMemory::yes && forks.empty())
+      co_await sandbox::check_memory(context_, request.settings, from.memory.hash(),
+                                     "without --memory, a fork has the files alone");
     forks.push_back(co_await create(std::move(request)));
   }
   undo.dismiss();

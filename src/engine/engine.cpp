@@ -44,15 +44,15 @@ Task<> then_notify(Task<> task, std::shared_ptr<Condition> done) {
 
 }  // namespace
 
-Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange ids,
-               const EngineSettings& settings, InsideServer serve_inside)
+Engine::Engine(const std::string& home, isolation::Tiers& tiers, const EngineSettings& settings,
+               InsideServer serve_inside)
     : directory_(open_or_make(home + "/sandboxes")),
       output_logs_(open_or_make(home + "/output")),
       volumes_directory_(open_or_make(home + "/volumes")),
       catalog_(catalog_path(home, directory_.get(), volumes_directory_.get())),
-      host_image_(home + "/images/host", ids),
+      host_image_(home + "/images/host", tiers.ids()),
       watchdog_(directory_.get()),
-      vault_(home, settings.history, tier, host_image_, catalog_, catalog_thread_),
+      vault_(home, settings.history, tiers, host_image_, catalog_, catalog_thread_),
       spaces_(vault_, catalog_, catalog_thread_),
       upkeep_(vault_, catalog_, catalog_thread_),
       keyring_(home, settings.key_file),
@@ -63,8 +63,10 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
           .max_connections = settings.max_connections},
       ingress_(home, settings.ingress,
                [this](std::string id, std::uint16_t port) { return dial(std::move(id), port); }),
-      context_{.tier = tier,
+      isolation_(settings.isolation),
+      context_{.tiers = tiers,
                .default_limits = settings.default_limits,
+               .default_idle = settings.default_idle,
                .directory = home + "/sandboxes",
                .output_logs = output_logs_.get(),
                .volumes = home + "/volumes",
@@ -77,6 +79,7 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
                .spaces = spaces_,
                .commons = commons_,
                .keyring = keyring_,
+               .meters = meters_,
                .check_owner = [this](const std::string& owner) { keys_.rights_of(owner); },
                .meters_volumes =
                    [this](const std::string& owner) {
@@ -88,7 +91,7 @@ Engine::Engine(const std::string& home, isolation::Tier& tier, image::IdRange id
                {.open_sandbox = std::bind_front(&Engine::open_workshop, this),
                 .discard_sandbox = std::bind_front(&Engine::discard, this)}),
       templates_(library_, context_, settings.base_image),
-      volumes_(context_.volumes, ids.first, catalog_, catalog_thread_, cleaners_) {
+      volumes_(context_.volumes, tiers.ids().first, catalog_, catalog_thread_, cleaners_) {
   upkeep_.before_collecting = [this](bool thorough) { return library_.expire(thorough); };
   vault_.on_garbage = [this] { upkeep_.request(); };
   vault_.on_damage = [this](const snapshot::LayerCache::Damage& damage) {
@@ -105,6 +108,7 @@ Task<> Engine::recover() {
   templates_.load();
   spaces_.load();
   volumes_.load();
+  std::set<std::string> too_weak;
   for (store::SandboxRecord& record : catalog_.sandboxes()) {
     const auto head = catalog_.checkpoints().find(record.head);
     if (!head) fail(Errc::damaged, "the catalog lacks the last checkpoint of sandbox {}", record.name);
@@ -113,11 +117,21 @@ Task<> Engine::recover() {
     if (keys_.is_revoked(record.owner)) catalog_.access().set_shares(record.id, {});
     ingress_.set_shares(record.id, catalog_.access().shares(record.id));
     sandbox::Settings settings = sandbox::from_stored(record.settings);
+    // Its files move to a stronger tier, and its processes cannot.
+    if (settings.tier() < isolation_.least) too_weak.insert(record.id);
+    settings.isolation = std::max(settings.tier(), isolation_.least);
     sandboxes.push_back(std::make_shared<Sandbox>(context_, std::move(record), std::move(settings)));
   }
-  auto survivors = context_.tier.take_survivors();
+  auto survivors = context_.tiers.take_survivors();
   if (survivors.empty()) host_image_.remove_old_generations();
   vault_.open(/*has_survivors=*/!survivors.empty());
+  pools_.load();
+  for (const SandboxPtr& sandbox : sandboxes) {
+    const auto found = survivors.find(sandbox->record().files.directory);
+    if (found == survivors.end() || !too_weak.contains(sandbox->record().id)) continue;
+    co_await found->second->destroy();
+    survivors.erase(found);
+  }
 
   std::map<int, std::set<std::string>> known;
   TaskGroup recoveries;
@@ -142,6 +156,10 @@ Task<> Engine::recover() {
     }
   }
   for (const SandboxPtr& sandbox : sandboxes) {
+    if (!sandbox->settings().pool.empty()) {
+      discard(sandbox);
+      continue;
+    }
     publish(sandbox);
     if (sandbox->settings().throwaway) discard_when_done(sandbox);
     if (const auto end = expiry(*sandbox); end && *end <= wall_now()) discard(sandbox);
@@ -157,15 +175,15 @@ Task<> Engine::recover() {
     log::failure("serving shared ports", error);  // the next `share` tries again
   }
   tasks_.spawn("removing expired sandboxes", remove_expired());
+  pools_.start();
 }
 
 Task<> Engine::stop_all() {
   stopping_ = true;
   library_.stop();
+  pools_.stop();
   expiries_changed_.notify();
-  std::vector<SandboxPtr> sandboxes;
-  sandboxes.reserve(entries_.size());
-  for (const auto& [key, entry] : entries_) sandboxes.push_back(entry.sandbox);
+  const std::vector<SandboxPtr> sandboxes = all();
   TaskGroup stops;
   for (const SandboxPtr& sandbox : sandboxes) stops.spawn("stopping a sandbox", sandbox->close());
   co_await stops.join();
@@ -176,6 +194,7 @@ Task<> Engine::stop_all() {
 
 Task<> Engine::shut_down() {
   co_await ingress_.shut_down();
+  co_await pools_.shut_down();
   co_await tasks_.join();
   co_await watchdog_.shut_down();
   co_await upkeep_.shut_down();
@@ -242,6 +261,11 @@ std::vector<std::string> Engine::users_of(const store::VolumeRecord& volume) con
 }
 
 Task<> Engine::remove_volume(store::VolumeRecord volume) {
+  for (const Pools::PoolPtr& pool : pools_.list(volume.owner)) {
+    if (std::ranges::count(pool->settings.volumes, volume.id, &sandbox::VolumeUse::id) > 0)
+      fail(Errc::conflict, "volume {} is mounted in the pool {}; remove that first", volume.name,
+           pool->record.name);
+  }
   if (const std::vector<std::string> users = users_of(volume); !users.empty()) {
     fail(Errc::conflict, "volume {} is mounted in {}, such as {}; remove those first", volume.name,
          users.size() == 1 ? "a sandbox" : "sandboxes", users[0]);
@@ -254,6 +278,13 @@ std::vector<SandboxPtr> Engine::list(const std::string& owner, bool even_unfinis
   for (auto at = entries_.lower_bound({owner, ""}); at != entries_.end() && at->first.first == owner; ++at) {
     if (at->second.whole || even_unfinished) found.push_back(at->second.sandbox);
   }
+  return found;
+}
+
+std::vector<SandboxPtr> Engine::all() const {
+  std::vector<SandboxPtr> found;
+  found.reserve(entries_.size());
+  for (const auto& [key, entry] : entries_) found.push_back(entry.sandbox);
   return found;
 }
 

@@ -12,6 +12,7 @@
 
 #include "build/library.hpp"
 #include "engine/keys.hpp"
+#include "engine/pools.hpp"
 #include "engine/projects.hpp"
 #include "engine/templates.hpp"
 #include "engine/upkeep.hpp"
@@ -32,6 +33,8 @@ struct NewSandbox {
   std::string dependencies;  // the id of an install on that image
   std::optional<Copy> copy;
   std::optional<store::Pin> tree;  // instead of those three
+  store::Pin memory;               // that belongs with its first files
+  std::string pool;                // whose copy it is to be. Most settings are then the pool's.
   // For one that goes on from earlier files. The caller has their trees pinned.
   std::vector<store::Checkpoint> history;
   std::string head;
@@ -41,8 +44,22 @@ struct NewSandbox {
   bool has_own_space = false;
 };
 
+// Of a sandbox's settings, those that a copy of it has.
+sandbox::Settings inherited_settings(sandbox::Settings settings);
+// `source` is the name of the sandbox that had that moment.
+NewSandbox fork_request(const std::string& owner, const std::string& source, sandbox::Settings settings,
+                        const sandbox::Moment& from);
+
+struct IsolationPolicy {
+  isolation::Kind by_default = isolation::Kind::container;
+  isolation::Kind least = isolation::Kind::container;
+  isolation::Kind least_for_keys = isolation::Kind::gvisor;  // that are not admin keys
+};
+
 struct EngineSettings {
   isolation::Limits default_limits;
+  Millis default_idle{};
+  IsolationPolicy isolation;
   sandbox::HistorySettings history;
   build::ImageSettings images;
   gateway::IngressSettings ingress;
@@ -55,7 +72,7 @@ class Engine {
  public:
   using InsideServer = std::function<void(const SandboxPtr&, Fd)>;
 
-  Engine(const std::string& home, isolation::Tier& tier, image::IdRange ids, const EngineSettings& settings,
+  Engine(const std::string& home, isolation::Tiers& tiers, const EngineSettings& settings,
          InsideServer serve_inside);
 
   // Picks up what the last daemon left. Await it before anything else.
@@ -71,7 +88,8 @@ class Engine {
   // is made up.
   Task<std::vector<SandboxPtr>> fork(SandboxPtr parent, std::optional<std::string> reference,
                                      std::vector<std::string> names,
-                                     std::function<void(sandbox::Settings&)> adjust = nullptr);
+                                     std::function<void(sandbox::Settings&)> adjust = nullptr,
+                                     sandbox::WithMemory memory = sandbox::WithMemory::no);
   // Throws unless a new sandbox can have that name.
   void check_free(const std::string& owner, const std::string& name) const;
   // By name or id.
@@ -79,6 +97,8 @@ class Engine {
   // Of any owner. Null if there is none.
   SandboxPtr with_id(const std::string& id) const;
   std::vector<SandboxPtr> list(const std::string& owner, bool even_unfinished = false) const;
+  // Of every owner, and unfinished too.
+  std::vector<SandboxPtr> all() const;
   bool has(const Sandbox& sandbox) { return entry_of(sandbox) != nullptr; }
   // It is gone for good when this returns. If it `waits`, so are its processes and files, unless that is
   // slow.
@@ -95,6 +115,8 @@ class Engine {
   // For work on an owner's images.
   build::Order order(const std::string& owner, bool has_reader);
   Templates& templates() { return templates_; }
+  Pools& pools() { return pools_; }
+  const sandbox::Context& context() const { return context_; }
   sandbox::Spaces& spaces() { return spaces_; }
   Volumes& volumes() { return volumes_; }
   // The names of the sandboxes that have it mounted. There must be none if it is to be removed.
@@ -115,7 +137,14 @@ class Engine {
   Task<Turnstile::Turn> access_turn() { return access_.enter(); }
 
   std::optional<WallTime> expiry(const Sandbox& sandbox) const;
-  const isolation::Capabilities& capabilities() const { return context_.tier.capabilities(); }
+  // Those that all tiers have in common.
+  const isolation::Capabilities& capabilities() const {
+    return context_.tiers[isolation::Kind::container].capabilities();
+  }
+  isolation::Kind least_tier(const std::string& owner) const;
+  // Throws if one is asked for that is too weak for that owner.
+  isolation::Kind choose_tier(const std::string& owner,
+                              std::optional<isolation::Kind> asked = std::nullopt) const;
   bool watches_files() const { return vault_.settings().watches > 0; }
   const isolation::Limits& default_limits() const { return context_.default_limits; }
 
@@ -134,6 +163,7 @@ class Engine {
   void publish(const SandboxPtr& sandbox);
   Task<SandboxPtr> open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree);
   Task<> start_and_enroll(SandboxPtr sandbox, NewSandbox request);
+  Task<SandboxPtr> claim(NewSandbox request);
   bool withdraw(const SandboxPtr& sandbox);
   Task<> forget(SandboxPtr sandbox);
   Task<> demolish(SandboxPtr sandbox);
@@ -160,12 +190,15 @@ class Engine {
   gateway::Commons commons_;
   gateway::Ingress ingress_;
   Turnstile access_;
+  IsolationPolicy isolation_;
+  sandbox::Meters meters_;
   Workers cleaners_{2, Workers::Urgency::background};
   sandbox::Context context_;
   build::Library library_;
   Templates templates_;
   Volumes volumes_;
 
+  Pools pools_{*this, context_};
   std::map<Key, Entry> entries_;
   std::map<std::string, SandboxPtr> by_id_;  // those that are whole
   Condition expiries_changed_;

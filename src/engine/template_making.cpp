@@ -33,6 +33,7 @@ Task<> try_starting(Engine& engine, build::Order order, Template made, sandbox::
 
 Task<> build_template(Engine& engine, build::Order order, TemplateBuild request, std::size_t& step) {
   Template& made = request.base;
+  made.memory = {};
   bool is_forced = false;
   for (build::TemplateStep& next : request.steps) {
     order.feed->keep_going();
@@ -60,8 +61,10 @@ Task<> build_template(Engine& engine, build::Order order, TemplateBuild request,
   co_await engine.templates().put(order, made, request.tags);
 }
 
-Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, std::string tag) {
-  const sandbox::Moment moment = co_await sandbox->save();
+Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, std::string tag,
+                            sandbox::WithMemory memory) {
+  const sandbox::Moment moment = co_await sandbox->save(memory);
+  made.memory = moment.memory;
   made.mould = {.tree = moment.tree,
                 .settings = mould_settings(sandbox->settings()),
                 .layers = engine.vault().layers().lease(moment.tree.hash())};

@@ -21,7 +21,8 @@ struct TemplateBuild {
 // the start as one more.
 Task<> build_template(Engine& engine, build::Order order, TemplateBuild request, std::size_t& step);
 
-// Of the files as they are. `made` has the record's name, start and ready.
-Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, std::string tag);
+// Of the sandbox as it is. `made` has the record's name, start and ready.
+Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, std::string tag,
+                            sandbox::WithMemory memory);
 
 }  // namespace cubby::engine

@@ -62,7 +62,8 @@ void Templates::keep(const TemplateRecord& record) {
   own_[{record.owner, record.name, record.tag}] = {
       .record = record,
       .mould = {.tree = context_.vault.objects().pin(record.tree),
-                .settings = sandbox::from_stored(record.settings)}};
+                .settings = sandbox::from_stored(record.settings)},
+      .memory = context_.vault.objects().pin(record.memory)};
 }
 
 void Templates::load() {
@@ -125,8 +126,8 @@ Task<Template> Templates::of_image(std::string owner, build::ImagePtr image) {
   build::Mould& mould = made.mould;
   if (!mould.layers) {
     const store::Pin start = image ? image->tree : store::Pin();
-    const std::string key =
-        build::step_key({"user", std::string(version()), start.hash().hex(), single_id() ? "1" : ""});
+    const std::string key = build::step_key(
+        {"user and sudo", std::string(version()), start.hash().hex(), single_id() ? "1" : ""});
     const auto turn = co_await library_.turn(owner, key);
     std::optional<build::Library::Step> step;
     snapshot::LayerCache::Lease beneath;
@@ -157,6 +158,7 @@ Task<> Templates::put(build::Order order, Template made, std::vector<std::string
     fail(Errc::no_space, "an owner can have {} templates, snapshots and tags", kMaxTemplates);
   made.record.owner = order.owner;
   made.record.tree = made.mould.tree.hash();
+  made.record.memory = made.memory.hash();
   made.record.settings = sandbox::to_stored(made.mould.settings);
   made.record.created = wall_now();
   std::vector<TemplateRecord> records(tags.size(), made.record);

@@ -13,6 +13,7 @@ constexpr const char* kDefaultTag = "default";
 struct Template {
   store::TemplateRecord record;
   build::Mould mould;
+  store::Pin memory;  // of a snapshot
 
   // The same for each of its tags and builds.
   std::string id() const { return id_of(record.owner, record.name); }
@@ -36,7 +37,9 @@ class Templates {
   // Call before anything else.
   void load();
 
-  bool single_id() const { return !context_.tier.capabilities().single_id.empty(); }
+  bool single_id() const {
+    return !context_.tiers[isolation::Kind::container].capabilities().single_id.empty();
+  }
   // Each tag is one. With a `name`, which may be an id, only those of it.
   std::vector<Template> list(const std::string& owner, const std::string& name = "") const;
   // Of the owner's own. A build's id may stand for a tag.

@@ -8,6 +8,7 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "engine/past.hpp"
+#include "sandbox/saved_memory.hpp"
 #include "snapshot/export_file.hpp"
 #include "snapshot/manifest.hpp"
 #include "snapshot/oci_export.hpp"
@@ -77,25 +78,15 @@ NewSandbox sandbox_of(Manifest manifest) {
   return wanted;
 }
 
-// Ids are kept unless this home has them already, as it does if the export was made here.
+// Checkpoints keep their ids unless this home has them already, as it does if the export was made here.
 void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
   std::map<std::string, std::string> renamed;
   const auto follow = [&](std::string& id) {
     if (const auto found = renamed.find(id); found != renamed.end()) id = found->second;
   };
-  for (JobRecord& job : wanted.journal) {
-    if (catalog.find_job(job.id)) job.id = renamed[job.id] = random_id();
-  }
   for (Checkpoint& checkpoint : wanted.history) {
     if (catalog.checkpoints().find(checkpoint.id)) renamed[checkpoint.id] = random_id();
-    for (std::string* id : {&checkpoint.id, &checkpoint.parent, &checkpoint.previous, &checkpoint.job})
-      follow(*id);
-    const std::string jobs = std::exchange(checkpoint.jobs, {});
-    for (const std::string_view word : words(jobs)) {
-      std::string id(word);
-      follow(id);
-      checkpoint.jobs += id + " ";
-    }
+    for (std::string* id : {&checkpoint.id, &checkpoint.parent, &checkpoint.previous}) follow(*id);
     if (checkpoint.kind != Checkpoint::Kind::restore) continue;
     std::vector<std::string> command = store::unpack_command(checkpoint.command);
     if (command.size() > 1) follow(command[1]);
@@ -103,6 +94,38 @@ void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
   }
   for (JobRecord& job : wanted.journal) follow(job.before);
   follow(wanted.head);
+}
+
+// Empty if they have no memory.
+std::string seal_of(Engine& engine, const std::vector<Checkpoint>& history) {
+  std::string all;
+  for (const Checkpoint& checkpoint : history) all += checkpoint.memory.hex();
+  return all.empty() ? "" : engine.keyring().sealer().name_for("exported memory " + all);
+}
+
+// A runtime takes an image for its own work. For gVisor that is the sandbox's kernel, and for CRIU, the
+// host's root. Returns a warning, if any.
+Task<std::string> settle_memory(Engine& engine, NewSandbox& wanted, bool is_trusted) {
+  const bool is_safe = wanted.settings.tier() != isolation::Kind::container &&
+                       engine.keys().rights_of(wanted.owner).is_admin();
+  bool has_dropped = false;
+  for (Checkpoint& checkpoint : wanted.history) {
+    if (!checkpoint.memory) continue;
+    const auto read = [&] {
+      return wire::decode<sandbox::MemoryNote>(
+          engine.vault().memories().read(checkpoint.memory, sandbox::MemoryNote::kFile));
+    };
+    const sandbox::MemoryNote note = co_await engine.vault().workers().run(read);
+    if (note.has_image && !is_trusted && !(is_safe && note.isolation == to_string(wanted.settings.tier()))) {
+      checkpoint.memory = {};
+      has_dropped = true;
+    }
+    if (checkpoint.id == wanted.head) wanted.memory = engine.vault().objects().pin(checkpoint.memory);
+  }
+  co_return has_dropped
+      ? "its memory was saved by another home and was not imported, since restoring it would give its "
+        "author control of this machine; an admin who trusts the file can add --trust-memory"
+      : "";
 }
 
 // The sandbox's variables stay out, since they may be secrets, but what it has installed must be found.
@@ -149,9 +172,11 @@ Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::strin
   co_await drain_writer(write, std::move(download));
 }
 
-Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download) {
+Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, bool with_memory, Download download) {
   sandbox::Vault& vault = engine.vault();
-  const sandbox::Moment head = co_await sandbox->save();
+  const auto memory =
+      with_memory || sandbox->is_hibernated() ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
+  const sandbox::Moment head = co_await sandbox->save(memory);
   sandbox::Settings settings = sandbox->settings();
   settings.project.reset();
   settings.machine_id.clear();
@@ -162,9 +187,13 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download) {
   std::vector<store::Pin> pins;
   const auto list = [&](store::Checkpoints& checkpoints) {
     manifest.history = checkpoints.history(sandbox->record().id);
+    for (Checkpoint& checkpoint : manifest.history) {
+      if (checkpoint.id == manifest.head && head.memory.hash()) checkpoint.memory = head.memory.hash();
+    }
     for (const store::Hash& tree : manifest.trees()) pins.push_back(vault.objects().pin(tree));
   };
   co_await vault.query(list);
+  manifest.seal = seal_of(engine, manifest.history);
   std::vector<JobRecord> jobs = co_await sandbox->journal().recent(kMaxJobs);
   for (std::size_t size = 0; !jobs.empty() && size < kMaxJournal; jobs.pop_back()) {
     size += wire::encode(manifest.journal.emplace_back(exported(jobs.back()))).size();
@@ -180,8 +209,13 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, Download download) {
   co_await drain_writer(write, std::move(download));
 }
 
-Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<std::string> name,
-                              Upload upload) {
+Task<Imported> import_sandbox(Engine& engine, Import request, Upload upload) {
+  const std::string& owner = request.owner;
+  const std::optional<std::string>& name = request.name;
+  if (request.trusts_memory && !engine.keys().rights_of(owner).is_admin())
+    fail(Errc::permission_denied, "--trust-memory needs an admin key");
+  engine.choose_tier(owner, request.isolation);
+  std::string seal;
   if (name) engine.check_free(owner, *name);
   isolation::Limits least{.memory = 8_MiB};
   engine.check_quota(owner, least);
@@ -196,6 +230,7 @@ Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<s
                           [&](const std::string& bytes) {
                             Manifest manifest = snapshot::read_manifest(bytes);
                             trees = manifest.trees();
+                            seal = manifest.seal;
                             wanted = sandbox_of(std::move(manifest));
                             return trees;
                           });
@@ -219,8 +254,15 @@ Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<s
   if (auto& disk = wanted.settings.limits.disk; !engine.keys().rights_of(owner).is_admin()) {
     disk = std::min(disk, engine.default_limits().disk);
   }
-  wanted.owner = std::move(owner);
-  if (name) wanted.name = std::move(name);
+  // It is never moved to a weaker tier than it had, or than a new sandbox would get.
+  wanted.settings.isolation =
+      request.isolation.value_or(std::max(wanted.settings.tier(), engine.choose_tier(owner)));
+  wanted.settings.pool.clear();
+  wanted.owner = owner;
+  const bool is_own = seal == seal_of(engine, wanted.history);
+  const std::string dropped = co_await settle_memory(engine, wanted, is_own || request.trusts_memory);
+  if (!dropped.empty()) result.warnings.push_back(dropped);
+  if (name) wanted.name = name;
   wanted.settings.ttl.reset();
   wanted.settings.project.reset();
   wanted.settings.lease.reset();
@@ -231,6 +273,8 @@ Task<Imported> import_sandbox(Engine& engine, std::string owner, std::optional<s
   co_await engine.with_catalog([&](store::Catalog& catalog) { rename_clashes(catalog, wanted); });
   result.sandbox = co_await engine.create(std::move(wanted));
   collect.dismiss();
+  if (std::string notice = result.sandbox->take_notice(); !notice.empty())
+    result.warnings.push_back(std::move(notice));
   if (const std::string& given = result.sandbox->settings().space; given != space)
     result.warnings.push_back(fmt::format("the space {} is taken, so its documents are in {}", space, given));
   std::string warning = co_await image_warning(vault, result.sandbox->recorder().head());

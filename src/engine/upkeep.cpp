@@ -26,7 +26,7 @@ struct Subject {
   std::string sandbox;
   Checkpoint checkpoint;
   std::string holder;  // instead of those two
-  std::array<store::Pin, 3> trees;
+  std::array<store::Pin, 4> trees;
 };
 
 void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjects, Checked& checked) {
@@ -166,7 +166,7 @@ Task<Collected> Upkeep::collect(bool thorough) {
   co_await catalog_thread_.run(find_roots);
   const auto sweep = [&] {
     const std::set<store::Hash> wanted(roots.begin(), roots.end());
-    collected.freed = vault_.layers().evict(&wanted, thorough);
+    collected.freed = vault_.layers().evict(&wanted, thorough) + vault_.memories().keep_only(wanted);
     // A new layer is made by comparing with the tree of an old one.
     std::ranges::copy(vault_.layers().trees(), std::back_inserter(roots));
     try {
@@ -192,12 +192,15 @@ Task<Checked> Upkeep::check() {
     for (const std::string& problem : catalog_.check_integrity())
       checked.damage.push_back({.problem = "catalog: " + problem});
     for (const store::SandboxRecord& sandbox : catalog_.sandboxes()) {
+      if (sandbox.files.memory)
+        subjects.push_back({.holder = "the memory of " + sandbox.name,
+                            .trees = {vault_.objects().pin(sandbox.files.memory)}});
       for (const Checkpoint& checkpoint : catalog_.checkpoints().history(sandbox.id)) {
         subjects.push_back(
             {.sandbox = sandbox.name,
              .checkpoint = {.id = checkpoint.id},
              .trees = {vault_.objects().pin(checkpoint.tree), vault_.objects().pin(checkpoint.shared),
-                       vault_.objects().pin(checkpoint.state)}});
+                       vault_.objects().pin(checkpoint.state), vault_.objects().pin(checkpoint.memory)}});
       }
     }
     for (const store::ImageRecord& image : catalog_.images().all())
@@ -205,7 +208,10 @@ Task<Checked> Upkeep::check() {
     for (const store::SpaceRecord& space : catalog_.belongings().spaces())
       subjects.push_back({.holder = "the space " + space.name, .trees = {vault_.objects().pin(space.tree)}});
     for (const store::TemplateRecord& one : catalog_.belongings().templates())
-      subjects.push_back({.holder = "the template " + one.name, .trees = {vault_.objects().pin(one.tree)}});
+      subjects.push_back({.holder = "the template " + one.name,
+                          .trees = {vault_.objects().pin(one.tree), vault_.objects().pin(one.memory)}});
+    for (const store::PoolRecord& pool : catalog_.belongings().pools())
+      subjects.push_back({.holder = "the pool " + pool.name, .trees = {vault_.objects().pin(pool.memory)}});
     for (const store::Hash& tree : catalog_.images().step_trees()) {
       subjects.push_back({.holder = "a cached step, which `cubby gc --caches` drops",
                           .trees = {vault_.objects().pin(tree)}});

@@ -14,6 +14,7 @@ struct Commons {
 
   std::size_t max_connections = 0;
   std::size_t connections = 0;
+  std::uint64_t refusals = 0;
 };
 
 }  // namespace cubby::gateway

@@ -66,10 +66,14 @@ void Gate::listen_at(std::uint16_t port, Fd listener) {
   tasks_.spawn("accepting a sandbox's connections", accept_all(listeners_[port], std::nullopt));
 }
 
+void Gate::cut_connections() const {
+  for (Passage* passage : passages_) passage->cut();
+}
+
 Task<> Gate::close() {
   if (queries_) std::exchange(queries_, nullptr)->close();
   for (const auto& [port, listener] : std::exchange(listeners_, {})) listener->close();
-  for (Passage* passage : passages_) passage->cut();
+  cut_connections();
   for (Stream* asker : askers_) asker->close();
   closing_.notify();
   co_await tasks_.join();
@@ -84,6 +88,7 @@ Task<> Gate::keep_pace() {
 }
 
 void Gate::refuse(const Destination& destination, const Refusal& refusal) {
+  ++commons_.refusals;
   memory_.add_refusal(destination, refusal.what());
   hooks_.on_failure(destination, refusal);
   hooks_.on_change();
@@ -164,7 +169,8 @@ void Gate::cut_abandoned() {
 Task<> Gate::accept_all(std::shared_ptr<Stream> listener, std::optional<Endpoint> name_server) {
   for (Fd socket = co_await accept(*listener); socket; socket = co_await accept(*listener)) {
     cut_abandoned();
-    const Endpoint wanted = local_endpoint(socket.get());
+    Endpoint wanted = local_endpoint(socket.get());
+    if (wanted.address == alias_) wanted.address = kLoopback;
     if (wanted == name_server) {
       tasks_.spawn("answering lookups", answer_over_tcp(std::move(socket)));
       co_await keep_pace();
@@ -216,6 +222,7 @@ Task<> Gate::carry(Fd socket, Destination destination, Policy::Permit permit) {
   const Rollback leave{[&] {
     passages_.erase(&passage);
     --connections_;
+    last_use_ = Clock::now();
     --commons_.connections;
     record->is_open = false;
     hooks_.on_change();

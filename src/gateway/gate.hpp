@@ -36,6 +36,11 @@ class Gate {
   // For a route from a port of the sandbox's own.
   void listen_at(std::uint16_t port, Fd listener);
   bool listens_at(std::uint16_t port) const { return listeners_.contains(port); }
+  // That address stands for the sandbox's own loopback.
+  void set_alias(const Address& alias) { alias_ = alias; }
+  void cut_connections() const;
+  // When it last had a connection that a rule allowed.
+  Clock::time_point last_use() const { return connections_ > 0 ? Clock::now() : last_use_; }
   // Ends all that is under way. It can be opened again.
   Task<> close();
 
@@ -61,6 +66,8 @@ class Gate {
   std::set<Passage*> passages_;
   std::set<Stream*> askers_;
   std::size_t connections_ = 0;
+  std::optional<Address> alias_;
+  Clock::time_point last_use_;
   Clock::time_point next_sweep_;
   Clock::time_point period_end_;
   std::size_t in_period_ = 0;

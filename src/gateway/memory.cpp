@@ -41,11 +41,13 @@ bool Memory::could_be_made_up(const Address& address) {
 }
 
 void Memory::add_name(const Address& address, std::string name) {
+  if (names_.contains(address)) return;
   if (names_.size() >= kMaxNames) {
     names_.erase(by_age_.front());
     by_age_.pop_front();
   }
-  if (names_.emplace(address, std::move(name)).second) by_age_.push_back(address);
+  names_.emplace(address, std::move(name));
+  by_age_.push_back(address);
 }
 
 std::optional<std::string> Memory::name_at(const Address& address) const {
@@ -95,8 +97,9 @@ std::vector<Record> Memory::log() const {
   return log;
 }
 
-std::string Memory::save() const {
-  Saved saved{.log = log()};
+std::string Memory::save(bool with_log) const {
+  Saved saved;
+  if (with_log) saved.log = log();
   for (const Address& address : by_age_)
     saved.names.push_back({.address = address.word(), .name = names_.at(address)});
   return wire::encode(saved);

@@ -47,7 +47,7 @@ class Memory {
   // Oldest first.
   std::vector<Record> log() const;
 
-  std::string save() const;
+  std::string save(bool with_log = true) const;
   void load(std::string_view saved);
 
  private:

@@ -1,5 +1,5 @@
-cubby_folder(SOURCES account.cpp door.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp process_tree.cpp
-                     rename_helper.cpp shepherd.cpp sudo.cpp task.cpp
+cubby_folder(SOURCES account.cpp door.cpp elevator.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp 
+                     process_tree.cpp relay.cpp rename_helper.cpp scratch.cpp shepherd.cpp sudo.cpp task.cpp
              USES base tree wire)
 
 if(CUBBY_GUEST)

@@ -2,7 +2,6 @@
 
 #include <grp.h>
 #include <linux/capability.h>
-#include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -107,9 +106,10 @@ void become(const Account& account) {
 }
 
 void make_files_as(const Account& account) {
-  ::setfsgid(account.gid);
-  ::setfsuid(account.uid);
-  // That has dropped the capabilities over files from the effective set.
+  // gVisor has no setfsuid.
+  std::ignore = ::setegid(account.gid);
+  std::ignore = ::seteuid(account.uid);
+  // That has emptied the effective set.
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, 2> sets{};
   check(::syscall(SYS_capget, &header, sets.data()), "read the capabilities");

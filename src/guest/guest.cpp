@@ -2,24 +2,33 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include <climits>
 
+#include "base/fs.hpp"
+#include "guest/elevator.hpp"
 #include "guest/process_tree.hpp"
 #include "guest/rename_helper.hpp"
+#include "guest/scratch.hpp"
 
 namespace cubby::guest {
 
-Guest::Guest(Fd channel, Fd door, Fd renames)
+Guest::Guest(Fd channel, Fd door, Fd renames, bool has_own_kernel)
     : channel_(std::move(channel)), renames_(std::move(renames)), door_(std::move(door)) {
   set_nonblocking(channel_.get());
   // The kernel then reaps our children, and the orphans that come to pid 1.
   std::ignore = std::signal(SIGCHLD, SIG_IGN);
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  if (!has_own_kernel) return;
+  relay_.listen();
+  sudo_ = listen_for_sudo();
 }
 
 void Guest::run() {
@@ -41,7 +50,10 @@ bool Guest::wait_and_serve() {
   const short channel_events = outbox_.empty() ? POLLIN : POLLIN | POLLOUT;
   std::vector<pollfd> waits{{.fd = channel_.get(), .events = channel_events},
                             {.fd = renames_.get(), .events = POLLIN},
-                            {.fd = door_.listener(), .events = POLLIN}};
+                            {.fd = door_.listener(), .events = POLLIN},
+                            {.fd = sudo_.get(), .events = POLLIN}};
+  const std::size_t relayed = waits.size();
+  relay_.add_waits(waits);
   std::vector<Task*> owners(waits.size());
   for (auto& [id, task] : tasks_) {
     task.add_waits(waits);
@@ -51,6 +63,11 @@ bool Guest::wait_and_serve() {
 
   if (waits[1].revents != 0) answer_rename(renames_.get());
   if (waits[2].revents != 0) door_.knock(outbox_);
+  if (waits[3].revents != 0) {
+    answer_sudo(sudo_.get());
+    has_strays_ = true;
+  }
+  relay_.on_ready(waits.data() + relayed);
   for (std::size_t i = 0; i < waits.size(); ++i) {
     if (owners[i] != nullptr && waits[i].revents != 0) owners[i]->on_ready(waits[i].fd);
   }
@@ -66,15 +83,27 @@ int Guest::poll_timeout() const {
   for (const auto& [id, task] : tasks_) {
     if (const auto due = task.deadline(); due && (!earliest || due < earliest)) earliest = due;
   }
-  if (!earliest) return -1;
+  if (!earliest) return has_strays_ && tasks_.empty() ? 1000 : -1;
   return static_cast<int>(
       std::clamp<Millis::rep>(std::chrono::ceil<Millis>(*earliest - Clock::now()).count(), 0, INT_MAX));
 }
 
 bool Guest::receive() {
   static std::array<char, wire::kMaxFrame> buffer;
-  const ssize_t count = ::read(channel_.get(), buffer.data(), buffer.size());
+  iovec payload{.iov_base = buffer.data(), .iov_len = buffer.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr received{
+      .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const ssize_t count = ::recvmsg(channel_.get(), &received, 0);
   if (count <= 0) return count < 0 && errno == EAGAIN;
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&received);
+      header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    int passed = -1;
+    std::memcpy(&passed, CMSG_DATA(header), sizeof passed);
+    check(::dup2(Fd(passed).get(), channel_.get()), "take a new channel");
+    set_nonblocking(channel_.get());
+    has_strays_ = true;  // CRIU has restored us, and may have given us orphans
+  }
   inbox_.feed({buffer.data(), static_cast<std::size_t>(count)});
   while (const auto message = inbox_.next()) dispatch(*message);
   return true;
@@ -97,6 +126,7 @@ void Guest::dispatch(const wire::RawMessage& message) {
       return greet(decode<Hello>(message.payload));
     case Start::kType: {
       const auto start = decode<Start>(message.payload);
+      if (!first_task_) first_task_ = file_clock();
       tasks_.try_emplace(start.task, start,
                          start.operation == Operation::answer ? door_.take_caller() : Fd());
       return;
@@ -122,11 +152,48 @@ void Guest::dispatch(const wire::RawMessage& message) {
     case KillAll::kType:
       return kill_all();
     case HoldTime::kType:
-      for (auto& [id, task] : tasks_) task.hold_time(wire::decode<HoldTime>(message.payload).is_held);
+      return hold_time(decode<HoldTime>(message.payload).is_held);
+    case Settle::kType:
+      return settle();
+    case Rename::kType: {
+      const std::string name = decode<Rename>(message.payload).hostname;
+      std::ignore = ::sethostname(name.data(), name.size());
       return;
+    }
+    case Forward::kType:
+      return relay_.forward(decode<Forward>(message.payload).ports);
     default:
       return;
   }
+}
+
+// CRIU cannot save a process a second time unless it is dumpable. Our extra capability protects us meanwhile.
+void Guest::hold_time(bool is_held, bool is_dumpable) {
+  for (auto& [id, task] : tasks_) task.hold_time(is_held);
+  ::prctl(PR_SET_DUMPABLE, is_dumpable ? 1 : 0);
+}
+
+void Guest::settle() {
+  hold_time(/*is_held=*/true, /*is_dumpable=*/true);
+  take_census();
+  const bool has_tasks =
+      !std::ranges::all_of(tasks_, [](const auto& entry) { return entry.second.has_told_exit(); });
+  const bool is_empty =
+      !has_tasks && census_ == wire::Census() && !(first_task_ && has_scratch_since(*first_task_));
+  wire::append_message(outbox_, wire::Settled{.is_empty = is_empty});
+}
+
+void Guest::take_census() {
+  wire::Census census;
+  bool has_shepherds = false;
+  for (const auto& [id, task] : tasks_) {
+    has_strays_ = has_strays_ || task.has_left_strays();
+    has_shepherds = has_shepherds || task.has_shepherd();
+    if (task.lingers()) census.lingering.push_back(id);
+  }
+  if (has_strays_ && !has_shepherds) has_strays_ = ::kill(-1, 0) == 0;
+  census.has_strays = has_strays_;
+  if (census != census_) wire::append_message(outbox_, census_ = std::move(census));
 }
 
 void Guest::terminate() {
@@ -155,18 +222,18 @@ void Guest::kill_all() {
 
 void Guest::greet(const wire::Hello& hello) {
   terminating_ = false;  // the daemon that asked for it is gone
+  hold_time(/*is_held=*/false);
   outbox_ = hello.nonce;
   for (auto& [id, task] : tasks_) task.resume(outbox_);
+  wire::append_message(outbox_, census_);
   wire::append_message(outbox_, wire::Welcome{});
   door_.knock_again(outbox_);
 }
 
 void Guest::send() {
-  bool alone = true;
-  for (const auto& [id, task] : tasks_) {
-    has_strays_ = has_strays_ || task.has_left_strays();
-    alone = alone && !has_strays_ && !task.may_write();
-  }
+  take_census();
+  const bool alone = !has_strays_ &&
+                     std::ranges::none_of(tasks_, [](const auto& entry) { return entry.second.may_write(); });
   while (true) {
     // Tasks take turns, one chunk each, and only when the channel has room: a slow daemon holds back output
     // instead of growing this buffer.

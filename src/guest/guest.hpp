@@ -7,6 +7,7 @@
 
 #include "base/fd.hpp"
 #include "guest/door.hpp"
+#include "guest/relay.hpp"
 #include "guest/task.hpp"
 
 namespace cubby::guest {
@@ -14,7 +15,7 @@ namespace cubby::guest {
 class Guest {
  public:
   // `renames` may be empty.
-  Guest(Fd channel, Fd door, Fd renames);
+  Guest(Fd channel, Fd door, Fd renames, bool has_own_kernel);
   // Returns when the channel is closed, or after Terminate. The sandbox ends with it.
   void run();
 
@@ -27,17 +28,24 @@ class Guest {
   void terminate();
   void kill_all();
   void greet(const wire::Hello& hello);
+  void hold_time(bool is_held, bool is_dumpable = false);
+  void settle();
+  void take_census();
   void send();
   int poll_timeout() const;
 
   Fd channel_;
   Fd renames_;
   Door door_;
+  Fd sudo_;
+  Relay relay_;
   wire::FrameReader inbox_{wire::kMaxMessageToGuest};
   std::string outbox_;
   std::map<wire::TaskId, Task> tasks_;
   bool terminating_ = false;
-  bool has_strays_ = false;  // processes that have lost their shepherd
+  bool has_strays_ = false;                 // processes that have no shepherd
+  wire::Census census_;                     // as the daemon knows it
+  std::optional<std::int64_t> first_task_;  // by file_clock()
 };
 
 }  // namespace cubby::guest

@@ -165,10 +165,20 @@ wire::Exit run_command(const wire::Start& start, const Account& account, int rep
   return wait_for(pid);
 }
 
+// Once CRIU has restored a process that is not dumpable, its files in /proc belong to the host's root.
+Fd open_oom_score() {
+  constexpr const char* kPath = "/proc/self/oom_score_adj";
+  if (Fd score(::open(kPath, O_WRONLY | O_CLOEXEC)); score) return score;
+  ::prctl(PR_SET_DUMPABLE, 1);
+  Fd score = open_at(AT_FDCWD, kPath, O_WRONLY);
+  check(::prctl(PR_SET_DUMPABLE, 0), "protect a shepherd");
+  return score;
+}
+
 wire::Exit run_task(const wire::Start& start, std::array<int, 3> stdio, int report) {
   for (int target = 0; const int fd : stdio) check(::dup2(fd, target++), "connect the task's streams");
   close_other_fds({&report, 1});
-  const Fd oom_score = open_at(AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
+  const Fd oom_score = open_oom_score();
   write_all(oom_score.get(), "1000", "the out-of-memory score");
 
   const Account account = find_account(start.user);

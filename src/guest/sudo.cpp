@@ -7,10 +7,12 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/fs.hpp"
 #include "base/home.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "guest/account.hpp"
+#include "guest/elevator.hpp"
 
 namespace cubby::guest {
 namespace {
@@ -19,6 +21,7 @@ using Words = std::vector<std::string>;
 using Variables = std::map<std::string, std::string>;
 
 constexpr const char* kSecurePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+constexpr const char* kImagesSudo = "/usr/bin/sudo";
 constexpr const char* kUsage = "usage: sudo [-EHinsSkv] [-u USER] [-g GROUP] [NAME=VALUE]... [--] COMMAND...";
 
 struct Request {
@@ -86,7 +89,8 @@ Request parse(const Words& words) {
   return request;
 }
 
-Variables environment_for(const Request& request, const Account& caller, const Account& target) {
+Variables environment_for(const Request& request, const Account& caller, const Account& target,
+                          const Words& given) {
   Variables env = request.variables;
   env.insert({{"PATH", kSecurePath},
               {"USER", target.name},
@@ -95,8 +99,8 @@ Variables environment_for(const Request& request, const Account& caller, const A
               {"SUDO_UID", std::to_string(caller.uid)},
               {"SUDO_GID", std::to_string(caller.gid)}});
   if (!request.keeps_all || request.wants_home) env.emplace("HOME", target.home);
-  for (char* const* entry = environ; *entry != nullptr; ++entry) {
-    const auto [name, value] = cut(*entry, '=');
+  for (const std::string& entry : given) {
+    const auto [name, value] = cut(entry, '=');
     // Those that name the gateway's files are how programs come to trust it.
     if (request.keeps_all || name == "TERM" || name == "LANG" || name == "TZ" || name.starts_with("LC_") ||
         value.starts_with(home::kNetworkFiles) || std::ranges::count(request.kept, name) > 0) {
@@ -109,16 +113,29 @@ Variables environment_for(const Request& request, const Account& caller, const A
 
 }  // namespace
 
-int run_sudo(Words arguments) {
+int run_sudo(const Words& arguments) {
+  if (::geteuid() != 0) {
+    if (const auto code = ask_for_sudo(arguments)) return *code;
+  } else if (exists(AT_FDCWD, kImagesSudo) && exists(AT_FDCWD, "/etc/sudoers.d/user")) {
+    Words argv = arguments;
+    argv.insert(argv.begin(), "sudo");
+    check(::execv(kImagesSudo, c_strings(argv).data()), "run {}", kImagesSudo);
+  }
+  Words env;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) env.emplace_back(*entry);
+  return run_sudo_for(::getuid(), arguments, env);
+}
+
+int run_sudo_for(uid_t uid, const Words& arguments, const Words& given) {
   const Request request = parse(arguments);
-  const Account caller = find_account(std::to_string(::getuid()));
+  const Account caller = find_account(std::to_string(uid));
   if (caller.uid != 0 && caller.name != "user") fail(Errc::permission_denied, "only `user` may use sudo");
   if (request.command.empty() && !request.wants_shell) {
     if (request.needs_no_command) return 0;
     fail(Errc::invalid_argument, "{}", kUsage);
   }
   const Account target = find_account(request.user + (request.group.empty() ? "" : ":" + request.group));
-  Variables env = environment_for(request, caller, target);
+  Variables env = environment_for(request, caller, target, given);
 
   check(::setuid(0), "become root; is this file set-user-id");
   check(::setgid(0), "become root's group");
@@ -133,9 +150,9 @@ int run_sudo(Words arguments) {
   }
   const auto program = argv[0].find('/') != std::string::npos ? argv[0] : find_program(argv[0], env["PATH"]);
   if (!program) fail(Errc::not_found, "{}: command not found", argv[0]);
-  arguments.clear();
-  for (const auto& [name, value] : env) arguments.push_back(fmt::format("{}={}", name, value));
-  return check(::execvpe(program->c_str(), c_strings(argv).data(), c_strings(arguments).data()), "run {}",
+  Words entries;
+  for (const auto& [name, value] : env) entries.push_back(fmt::format("{}={}", name, value));
+  return check(::execvpe(program->c_str(), c_strings(argv).data(), c_strings(entries).data()), "run {}",
                *program);
 }
 

@@ -2,12 +2,18 @@
 // sandbox's root. A host's own sudo would belong to nobody there, and most images have none.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
 namespace cubby::guest {
 
-// Returns only if it runs no command.
-int run_sudo(std::vector<std::string> arguments);
+constexpr const char* kSudoPath = "/usr/local/bin/sudo";
+
+// These return an exit code, unless they become the command.
+int run_sudo(const std::vector<std::string>& arguments);
+// In a process that is root already.
+int run_sudo_for(uid_t uid, const std::vector<std::string>& arguments, const std::vector<std::string>& given);
 
 }  // namespace cubby::guest

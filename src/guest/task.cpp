@@ -31,7 +31,10 @@ void set_window(int terminal, wire::WindowSize window) {
 
 Fd open_terminal_side(int master) {
   check(::unlockpt(master), "unlock a terminal");
-  Fd terminal(check(::ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal"));
+  Fd terminal(::ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+  // gVisor lacks that call.
+  if (unsigned number = 0; !terminal && check(::ioctl(master, TIOCGPTN, &number), "open a terminal") == 0)
+    terminal = open_at(AT_FDCWD, fmt::format("/dev/pts/{}", number), O_RDWR | O_NOCTTY);
   if (termios modes{}; ::tcgetattr(terminal.get(), &modes) == 0) {
     modes.c_iflag |= IUTF8;
     ::tcsetattr(terminal.get(), TCSANOW, &modes);
@@ -160,7 +163,7 @@ void Task::kill() {
   if (!report_) return;
   if (is_command_) {
     next_kill_ = Clock::now() + kKillAgainAfter;
-    kill_descendants(shepherd_);
+    kill_descendants(shepherd_, {}, reported_ ? 0 : command_);
     ::kill(shepherd_, SIGCONT);
   } else {
     ::kill(shepherd_, SIGTERM);
@@ -187,7 +190,6 @@ void Task::resume(std::string& outbox) {
   sent_ = output_.start();
   told_started_ = told_exit_ = false;
   input_ack_ = {};
-  hold_time(false);
   wire::append_message(outbox, wire::Resume{.task = id_,
                                             .note = note_,
                                             .offset = sent_,

@@ -53,6 +53,8 @@ class Task {
   void tell(std::string& outbox, bool alone);
   bool may_write() const { return writes_ && report_ && !is_emptied_; }
   bool has_left_strays() const { return is_command_ && shepherd_ > 0 && !report_ && !is_emptied_; }
+  bool has_shepherd() const { return static_cast<bool>(report_); }
+  bool lingers() const { return is_command_ && exit_ && report_ && !is_emptied_; }
   bool has_told_exit() const { return told_exit_ || released_; }
   // Released, and nothing that it started is left.
   bool finished() const { return released_ && !report_ && !outputs_[0] && !outputs_[1]; }

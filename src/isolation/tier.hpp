@@ -5,22 +5,22 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "async/stream.hpp"
 #include "async/task.hpp"
 #include "base/error.hpp"
 #include "base/inet.hpp"
 #include "image/image.hpp"
+#include "image/root_builder.hpp"
+#include "isolation/kind.hpp"
 #include "isolation/limits.hpp"
 #include "tree/change_finder.hpp"
 #include "tree/mounted_root.hpp"
 
 namespace cubby::isolation {
-
-// Inside every machine.
-constexpr Address kOwnAddress = Address::v4(0xC612'0001);                         // 198.18.0.1
-constexpr Endpoint kNameServer{.address = Address::v4(0x7F00'0035), .port = 53};  // 127.0.0.53
 
 // Files beneath image::kSuppliedDir, by their paths.
 using Supplies = std::map<std::string, std::shared_ptr<const std::string>>;
@@ -33,7 +33,23 @@ struct Exits {
   std::string problem;  // why there are none, and the way out
 };
 
+// What saved memory needs of the host that restores it. A stored format.
+struct Needs {
+  std::string runtime;   // the name and build of the program that saved it
+  std::string programs;  // the build of the guest
+  std::string cpu;       // its architecture, and then its features
+  static auto fields(auto& m) { return std::tie(m.runtime, m.programs, m.cpu); }
+};
+
+struct SavedMemory {
+  std::string directory;
+  Needs needs;
+  // Is called, on a worker, when the machine would outlive the daemon and its processes have yet to go on.
+  std::function<void()> before_resuming;
+};
+
 struct MachineSpec {
+  Kind isolation = Kind::container;
   std::string name;                 // by which a later daemon finds the machine
   std::string directory;            // holds all that it has written. The tier creates it.
   std::vector<std::string> layers;  // of a checkpoint, from the top down, between that and the image
@@ -45,6 +61,8 @@ struct MachineSpec {
   Limits limits;
   // Its files need not outlive a crash of the host.
   bool disposable = false;
+  // With that, it goes on from where that was saved, on the files of that instant.
+  std::optional<SavedMemory> memory;
 };
 
 struct Usage {
@@ -59,6 +77,11 @@ class Freeze {
   virtual ~Freeze() = default;
 };
 
+struct Saving {
+  Needs needs;
+  std::unique_ptr<Freeze> freeze;
+};
+
 class Machine {
  public:
   virtual ~Machine() = default;
@@ -66,13 +89,15 @@ class Machine {
   virtual int channel() const = 0;
   // How many of its processes have been killed for lack of memory.
   virtual std::uint64_t out_of_memory_kills() const = 0;
-  // Whether any process but the guest is running.
+  // Whether any process but the guest may be running. On a kernel of its own, only the guest knows.
   virtual bool busy() const = 0;
   virtual bool has_ended() const = 0;
   // Call it once.
   virtual Exits open_exits() = 0;
-  // A TCP socket in its network, of the family of that address.
-  virtual Fd make_socket(const Address& family) const = 0;
+  // A connection to that port, at whichever of its own addresses listens. Null if none does.
+  virtual Task<std::unique_ptr<Stream>> dial(std::uint16_t port) const = 0;
+  // On its loopback. Not for a machine with a kernel of its own.
+  virtual Fd listen_at(std::uint16_t port) const = 0;
 
   // These block, and any thread may call them.
   // Disk that is held by files that are deleted but still open.
@@ -81,6 +106,11 @@ class Machine {
   virtual Usage usage() const = 0;
   virtual tree::OpenFiles open_files() const = 0;
   virtual std::unique_ptr<Freeze> freeze() const = 0;
+  // Writes its memory into an empty directory. It must not be frozen, and nothing may be on its way to the
+  // guest. If this fails, its processes go on.
+  virtual Saving save(const MachineSpec& spec, int directory) const = 0;
+  // Gives it the names and supplies of that spec.
+  virtual void resupply(const MachineSpec& spec) const = 0;
 
   // Ends every process at once.
   virtual void kill() = 0;
@@ -98,6 +128,9 @@ struct Capabilities {
   bool disk_quota = false;
   // Writing to a file of a layer that has several names separates them.
   bool splits_links = false;
+  // The host sees no process of the sandbox, only a kernel that keeps their files open, and freezes as a
+  // whole.
+  bool has_own_kernel = false;
 
   // Throws if any of these limits cannot be enforced.
   void require(const Limits& limits) const {
@@ -112,9 +145,23 @@ class Tier {
   virtual ~Tier() = default;
 
   virtual const Capabilities& capabilities() const = 0;
+  // Why it can start no machine, or save no memory, and the way out; empty if it can.
+  virtual std::string obstacle() const = 0;
+  virtual std::string obstacle_to_saving() const = 0;
+  // Throws unless memory with those needs can be restored here. Blocks.
+  virtual void check(const Needs& needs) const = 0;
+  virtual Task<std::unique_ptr<Machine>> start(MachineSpec spec) = 0;
+};
+
+// All the tiers, and the files that are the same for each.
+class Tiers {
+ public:
+  virtual ~Tiers() = default;
+
+  virtual Tier& operator[](Kind kind) = 0;
+  virtual image::IdRange ids() const = 0;
   // The machines that an earlier daemon left running, by name. They are handed over once.
   virtual std::map<std::string, std::unique_ptr<Machine>> take_survivors() = 0;
-  virtual Task<std::unique_ptr<Machine>> start(MachineSpec spec) = 0;
 
   // These block, and any thread may call them.
   virtual tree::MountedRoot mount_image(const image::Image& image) = 0;
@@ -129,5 +176,15 @@ class Tier {
   // After every machine has been destroyed. Leaves no process.
   virtual Task<> shut_down() = 0;
 };
+
+struct HostSettings {
+  std::string home;
+  std::size_t blanks = 0;  // how many to keep ready
+  Limits defaults;
+};
+
+// Moves the daemon into new namespaces, so call it before starting any thread. A directory that was opened
+// earlier shows the mounts of the old ones.
+std::unique_ptr<Tiers> open_tiers(const HostSettings& settings);
 
 }  // namespace cubby::isolation

@@ -7,6 +7,7 @@
 #include "gateway/keyring.hpp"
 #include "isolation/tier.hpp"
 #include "sandbox/disk_watchdog.hpp"
+#include "sandbox/meters.hpp"
 #include "sandbox/spaces.hpp"
 #include "sandbox/vault.hpp"
 #include "store/catalog.hpp"
@@ -17,8 +18,9 @@ class Sandbox;
 
 // What all sandboxes share. It outlives them.
 struct Context {
-  isolation::Tier& tier;
+  isolation::Tiers& tiers;
   isolation::Limits default_limits;
+  Millis default_idle{};  // zero for never
 
   // Each holds a directory for each sandbox: one of its files, and one of its jobs' output.
   std::string directory;
@@ -35,6 +37,7 @@ struct Context {
   Spaces& spaces;
   gateway::Commons& commons;
   gateway::Keyring& keyring;
+  Meters& meters;
   // Throws if that owner's sandboxes may not start.
   std::function<void(const std::string&)> check_owner;
   // Whether the volumes of that owner's sandboxes count toward their disk limits.

@@ -28,18 +28,48 @@ void GuestLink::take_over(Takeover takeover) {
 Task<> GuestLink::run() {
   const std::exception_ptr breach = co_await attempt(receive_all());
   close();
-  for (const auto& [id, task] : std::exchange(tasks_, {})) task->on_lost();
+  if (!is_parked() || breach) give_up();
   takeover_.reset();
   killing_.clear();
-  killed_.notify();
+  answered_.notify();
   co_await drainers_.join();
-  stream_.close();
+  stream_->close();
   if (breach) std::rethrow_exception(breach);
+}
+
+void GuestLink::give_up() {
+  on_input_ = nullptr;
+  for (const auto& [id, task] : std::exchange(tasks_, {})) task->on_lost();
+}
+
+Task<std::optional<wire::Settled>> GuestLink::settle() {
+  unsettle();
+  ++unanswered_;
+  send(wire::Settle{});
+  is_holding_ = true;
+  const auto deadline = Clock::now() + 10s;
+  for (bool in_time = true; in_time && open_ && unanswered_ > 0;)
+    in_time = co_await answered_.wait_until(deadline);
+  co_return open_&& unanswered_ == 0 ? std::optional(settled_) : std::nullopt;
+}
+
+void GuestLink::unsettle() {
+  if (is_parked() || !std::exchange(is_holding_, false)) return;
+  wire::append_message(outbox_, wire::HoldTime{});
+  outbox_ += std::exchange(held_, {});
+  flush();
+}
+
+void GuestLink::reopen(Fd channel) {
+  stream_ = std::make_unique<Stream>(std::move(channel));
+  on_input_ = nullptr;
+  open_ = true;
+  unsettle();
 }
 
 void GuestLink::close() {
   open_ = false;
-  stream_.interrupt();
+  stream_->interrupt();
 }
 
 Task<> GuestLink::receive_all() {
@@ -47,9 +77,9 @@ Task<> GuestLink::receive_all() {
   static std::array<char, 256_KiB> buffer;
   while (open_) {
     // Waiting first also lets other tasks run between two reads.
-    co_await stream_.readable();
+    co_await stream_->readable();
     if (!open_) break;
-    const ssize_t count = ::recv(stream_.fd(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    const ssize_t count = ::recv(stream_->fd(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) continue;
     if (count <= 0) break;
     inbox_.feed({buffer.data(), static_cast<std::size_t>(count)});
@@ -78,9 +108,16 @@ void GuestLink::dispatch(const wire::RawMessage& message) {
       return deliver<wire::Exit>(message);
     case wire::Killed::kType:
       killing_.erase(wire::decode<wire::Killed>(message.payload).task);
-      return killed_.notify();
+      return answered_.notify();
     case wire::Resume::kType:
       return resume(wire::decode<wire::Resume>(message.payload));
+    case wire::Census::kType:
+      census_ = wire::decode<wire::Census>(message.payload);
+      return;
+    case wire::Settled::kType:
+      settled_ = wire::decode<wire::Settled>(message.payload);
+      unanswered_ -= unanswered_ > 0 ? 1 : 0;
+      return answered_.notify();
     case wire::Knock::kType:
       return on_knock_();
     case wire::Welcome::kType:
@@ -121,7 +158,7 @@ Task<> GuestLink::kill(wire::TaskId task) {
   send(wire::Kill{.task = task});
   const auto deadline = Clock::now() + 30s;
   while (killing_.contains(task)) {
-    if (!co_await killed_.wait_until(deadline)) {
+    if (!co_await answered_.wait_until(deadline)) {
       fail(Errc::unavailable,
            "some of the job's processes have not ended yet; stopping the sandbox ends them all");
     }
@@ -132,7 +169,7 @@ void GuestLink::flush() {
   if (outbox_.size() > kMaxOutbox) close();  // the guest has stopped reading
   if (!open_) return outbox_.clear();
   if (draining_) return;
-  outbox_.erase(0, stream_.try_write(outbox_));
+  outbox_.erase(0, stream_->try_write(outbox_));
   if (outbox_.empty()) {
     if (outbox_.capacity() > 4_KiB) outbox_.shrink_to_fit();
     return;
@@ -144,7 +181,7 @@ void GuestLink::flush() {
 Task<> GuestLink::drain() {
   while (open_ && !outbox_.empty()) {
     const std::string bytes = std::exchange(outbox_, {});
-    if (!co_await stream_.write_all(bytes)) break;
+    if (!co_await stream_->write_all(bytes)) break;
   }
   draining_ = false;
 }

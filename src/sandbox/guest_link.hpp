@@ -26,15 +26,31 @@ class GuestLink : public std::enable_shared_from_this<GuestLink> {
 
   explicit GuestLink(
       Fd channel, std::function<void()> on_knock = [] {})
-      : stream_(std::move(channel)), on_knock_(std::move(on_knock)) {}
+      : stream_(std::make_unique<Stream>(std::move(channel))), on_knock_(std::move(on_knock)) {}
 
   // Call before anything else is sent.
   void take_over(Takeover takeover);
-  // Serves the channel until it ends. The tasks that are left are then lost.
+  // Serves the channel until it ends. The tasks that are left are then lost, unless it is parked.
   Task<> run();
   // Stops serving. The guest is not told.
   void close();
   bool is_open() const { return open_; }
+
+  // Has the guest read all that was sent, and holds back whatever follows until unsettle. Nothing if it does
+  // not answer.
+  Task<std::optional<wire::Settled>> settle();
+  void unsettle();
+  // The settled guest has been saved, and its machine is about to end. Tasks wait, with no sign of that, for
+  // reopen to bring the restored guest's channel, or else for give_up. `on_input` tells of input for one.
+  void park(std::function<void()> on_input) { on_input_ = std::move(on_input); }
+  bool is_parked() const { return on_input_ != nullptr; }
+  void reopen(Fd channel);
+  void give_up();
+
+  // By the guest's word.
+  bool has_processes() const { return !tasks_.empty() || has_leftovers(); }
+  bool has_leftovers() const { return census_ != wire::Census(); }
+  std::size_t task_count() const { return tasks_.size(); }
 
   std::shared_ptr<GuestTask> start(const wire::Start& start);
   // Returns when every process of the task has ended.
@@ -43,7 +59,8 @@ class GuestLink : public std::enable_shared_from_this<GuestLink> {
 
   template <wire::Message T>
   void send(const T& message) {
-    wire::append_message(outbox_, message);
+    wire::append_message(is_holding_ ? held_ : outbox_, message);
+    if (std::is_same_v<T, wire::Input> && on_input_) on_input_();
     flush();
   }
 
@@ -56,17 +73,24 @@ class GuestLink : public std::enable_shared_from_this<GuestLink> {
   void deliver(const wire::RawMessage& message);
   void resume(const wire::Resume& resume);
 
-  Stream stream_;
+  std::unique_ptr<Stream> stream_;
   std::function<void()> on_knock_;
   bool open_ = true;
   wire::FrameReader inbox_{wire::kMaxMessageFromGuest};
   std::string outbox_;
   bool draining_ = false;
   TaskGroup drainers_;
+  bool is_holding_ = false;
+  std::string held_;
+  std::size_t unanswered_ = 0;  // of Settle
+  wire::Settled settled_;
+  wire::Census census_;
+  std::function<void()> on_input_;
+
   std::optional<Takeover> takeover_;
   std::map<wire::TaskId, std::shared_ptr<GuestTask>> tasks_;  // until their Exit
   std::set<wire::TaskId> killing_;
-  Condition killed_;
+  Condition answered_;
 };
 
 }  // namespace cubby::sandbox

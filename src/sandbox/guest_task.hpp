@@ -45,6 +45,8 @@ class GuestTask {
   bool has_ended() const { return exit_ || lost_; }
   // Nothing if the machine went away first.
   const std::optional<wire::Exit>& exit() const { return exit_; }
+  // By anyone but the log.
+  bool is_watched() const { return cursors_.size() > 1; }
   std::uint64_t buffered_from() const { return output_.start(); }
   std::uint64_t output_size() const { return output_.end(); }
 

@@ -34,6 +34,7 @@ void mark_lost(store::JobRecord& record, const std::string& reason) {
 
 GuestTask& Job::running_task() const {
   if (!running()) fail(Errc::conflict, "job {} has ended", record_.id);
+  if (!task_) fail(Errc::unavailable, "job {} is asleep; try again", record_.id);
   return *task_;
 }
 

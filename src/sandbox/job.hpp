@@ -18,7 +18,7 @@ class Job {
     std::shared_ptr<const store::Pin> tree;
   };
 
-  // With no task, it is a job that ended earlier.
+  // With no task, it is a job that ended earlier, or one that has slept since an earlier daemon.
   explicit Job(store::JobRecord record, std::shared_ptr<GuestTask> task = nullptr, bool has_input = false)
       : record_(std::move(record)), task_(std::move(task)), has_input_(has_input) {}
 
@@ -28,6 +28,8 @@ class Job {
   // Its result is final. With a key, that is once it has been committed, or could not be.
   bool is_finished() const { return !running() && (record_.key.empty() || is_settled_ || !task_); }
   bool takes_input() const { return running() && has_input_; }
+  bool may_sleep() const { return may_sleep_; }
+  void let_sleep() { may_sleep_ = true; }
   // For the calls that make sense only while it runs.
   GuestTask& running_task() const;
 
@@ -67,6 +69,7 @@ class Job {
   store::JobRecord record_;
   std::shared_ptr<GuestTask> task_;
   bool has_input_;
+  bool may_sleep_ = false;
   bool was_killed_ = false;
   bool is_settled_ = false;
   std::string remark_;

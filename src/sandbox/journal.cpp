@@ -9,6 +9,7 @@
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "sandbox/output_reader.hpp"
+#include "sandbox/saved_memory.hpp"
 
 namespace cubby::sandbox {
 namespace {
@@ -40,9 +41,11 @@ struct JobNote {
   std::string before;
   std::string remark;
   bool is_promised_input = false;
+  bool may_sleep = false;
   static auto fields(auto& m) {
     return std::tie(m.number, m.command, m.user, m.directory, m.terminal, m.has_input, m.input_is_tied,
-                    m.started_ms, m.kills_before, m.service, m.key, m.before, m.remark, m.is_promised_input);
+                    m.started_ms, m.kills_before, m.service, m.key, m.before, m.remark, m.is_promised_input,
+                    m.may_sleep);
   }
 };
 
@@ -63,6 +66,7 @@ std::shared_ptr<Job> make_job(const std::string& sandbox, const std::shared_ptr<
                                              .before = note.before},
                                    task, note.has_input);
   job->set_remark(note.remark);
+  if (note.may_sleep) job->let_sleep();
   return job;
 }
 
@@ -86,8 +90,9 @@ void Journal::Follower::close() {
 }
 
 Task<> Journal::load() {
-  last_number_ =
+  const std::uint64_t stored =
       co_await context_.catalog_thread.run([&] { return context_.catalog.last_job_number(sandbox_); });
+  last_number_ = std::max(last_number_, stored);
   logged_since_shedding_ = kShedEvery;
 }
 
@@ -100,14 +105,34 @@ void Journal::resume(const std::shared_ptr<GuestTask>& task, const std::string& 
   last_number_ = std::max(last_number_, decoded.number);
   const auto job = make_job(sandbox_, task, decoded);
   if (decoded.input_is_tied) job->lose_input(decoded.is_promised_input);
-  adopt(job, decoded.kills_before);
+  // A machine that was restored counts from zero.
+  adopt(job, std::min(decoded.kills_before, probes_.out_of_memory_kills()));
 }
 
-Task<> Journal::close_abandoned() {
+Task<> Journal::revive(std::vector<std::string> jobs, int directory) {
+  while (!live_.empty()) co_await concluded_.wait();
+  for (const std::string& id : jobs) {
+    std::string retired;
+    const auto retire = [&] {
+      const auto old = context_.catalog.job(sandbox_, id);
+      if (old && old->status != store::JobStatus::running)
+        context_.catalog.rename_job(sandbox_, id, retired = random_id());
+    };
+    co_await context_.catalog_thread.run(retire);
+    const auto copy = [&, logs = context_.output_logs] {
+      if (!retired.empty())
+        store::copy_output_log(logs, log_prefix(sandbox_, id), logs, log_prefix(sandbox_, retired));
+      store::copy_output_log(directory, MemoryNote::log_of(id), logs, log_prefix(sandbox_, id));
+    };
+    co_await context_.log_thread.run(copy);
+  }
+}
+
+Task<> Journal::close_abandoned(std::string reason) {
   for (JobRecord& record :
        co_await context_.catalog_thread.run([&] { return context_.catalog.running_jobs(sandbox_); })) {
     if (live_.contains(record.id)) continue;
-    mark_lost(record, "the sandbox stopped while the daemon was not running");
+    mark_lost(record, reason);
     co_await context_.log_thread.run([&] {
       const store::OutputLogWriter log(context_.output_logs, log_prefix(sandbox_, record.id));
       record.output_bytes = log.end();
@@ -136,7 +161,8 @@ std::shared_ptr<Job> Journal::start(GuestLink& link, std::vector<std::string> en
                      .key = command.key,
                      .before = claim != nullptr ? claim->parent : "",
                      .remark = command.remark.size() > kMaxRemark ? "" : command.remark,
-                     .is_promised_input = !command.input_digest.empty()};
+                     .is_promised_input = !command.input_digest.empty(),
+                     .may_sleep = command.may_sleep};
   const auto task =
       link.start({.task = task_id_of(claim != nullptr ? claim->job : random_id()).value_or(0),
                   .argv = command.argv,
@@ -176,6 +202,20 @@ Task<> Journal::supervise(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::C
     writers.spawn("recording a job", store(job->record()));
     co_await task.ended();
   }
+  if (is_leaving_ && !task.exit()) {
+    co_await writers.join();
+    job->interrupt(
+        "the daemon stopped; the job is hibernated with its sandbox, and attaching to it wakes it");
+    job->conclude(/*memory_ran_out=*/false);
+    job->set_changes(std::nullopt);
+    job->settle("");
+    recorder_.end_writer();
+    concluded_.notify();
+    co_return;
+  }
+  // A service that keeps failing is no sign of use.
+  if (job->record().service.empty()) last_end_ = Clock::now();
+
   // Whatever fails, the job must conclude: stopping the sandbox waits for that.
   std::exception_ptr failure = co_await attempt(probes_.check_disk());
   const bool has_key = !job->record().key.empty();
@@ -198,6 +238,7 @@ Task<> Journal::supervise(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::C
   }
   task.send(wire::Release{});
   live_.erase(job->record().id);
+  concluded_.notify();
   if (!job->remark().empty()) ended_.emplace_back(task.pid(), job->record().id);
   if (ended_.size() > kMaxRecent) ended_.erase(ended_.begin());
   if (failure) std::rethrow_exception(failure);
@@ -336,6 +377,14 @@ std::size_t Journal::running() const {
       std::ranges::count_if(live_, [](const auto& entry) { return entry.second->running(); }));
 }
 
+Clock::time_point Journal::last_wakeful(const std::function<bool(const Job&)>& may_sleep) const {
+  const auto is_wakeful = [&](const auto& entry) {
+    const Job& job = *entry.second;
+    return job.running() && (job.task()->is_watched() || !may_sleep(job));
+  };
+  return std::ranges::any_of(live_, is_wakeful) ? Clock::now() : last_end_;
+}
+
 std::vector<JobRecord> Journal::running_jobs() const {
   std::vector<JobRecord> records;
   for (const auto& [id, job] : live_) {
@@ -360,7 +409,8 @@ Task<std::shared_ptr<Job>> Journal::find(std::string id) {
   auto record = co_await context_.catalog_thread.run([&] { return context_.catalog.job(sandbox_, id); });
   if (!record) fail(Errc::not_found, "the sandbox has no job {}; `cubby jobs` lists them", in_quotes(id));
   // Its result could not be stored, or its guest has yet to answer.
-  if (record->status == store::JobStatus::running) mark_lost(*record, "its result is not known");
+  if (record->status == store::JobStatus::running && !probes_.is_hibernated())
+    mark_lost(*record, "its result is not known");
   co_return std::make_shared<Job>(std::move(*record));
 }
 

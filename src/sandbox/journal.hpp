@@ -22,6 +22,7 @@ class Journal {
   struct Probes {
     std::function<std::uint64_t()> out_of_memory_kills;
     std::function<Task<>()> check_disk;
+    std::function<bool()> is_hibernated;
   };
 
   // Collects the jobs that end while it lives.
@@ -42,7 +43,12 @@ class Journal {
   // After a restart: load, then resume for each job that a guest still has, then close_abandoned.
   Task<> load();
   void resume(const std::shared_ptr<GuestTask>& task, const std::string& note);
-  Task<> close_abandoned();
+  Task<> close_abandoned(std::string reason);
+  // The daemon is stopping, and the jobs that now lose their guest go on in its saved memory.
+  void leave_running() { is_leaving_ = true; }
+  // Before those jobs go on from saved memory, whose copy is in `directory`. One of them that has ended since
+  // keeps its result and its output, under a new id.
+  Task<> revive(std::vector<std::string> jobs, int directory);
 
   // Most throwaway sandboxes are gone before anything could need their record. `enroll` adds the sandbox to
   // the catalog, on its thread, once a job has lasted a moment.
@@ -65,6 +71,8 @@ class Journal {
   // Its id, or empty. Of jobs that have ended, it knows the last few that had a remark.
   std::string job_with_pid(std::uint32_t pid) const;
   std::size_t running() const;
+  // When a job last kept the sandbox awake. Any does that someone is attached to.
+  Clock::time_point last_wakeful(const std::function<bool(const Job&)>& may_sleep) const;
   std::vector<store::JobRecord> running_jobs() const;
   Task<> all_concluded();
   // Waits until everything is stored, and ends the followers.
@@ -93,6 +101,8 @@ class Journal {
   Recorder& recorder_;
   Probes probes_;
   std::function<void()> enroll_;
+  bool is_leaving_ = false;
+  Clock::time_point last_end_;
   std::uint64_t last_number_ = 0;
   std::uint64_t kills_explained_ = 0;
   std::uint64_t logged_since_shedding_ = 0;

@@ -178,7 +178,9 @@ void Network::apply(const NetworkSettings& settings) {
   for (const char* variable : kTrustVariables) environment_.emplace(variable, bundle);
 }
 
-void Network::connect(std::shared_ptr<isolation::Machine> machine) {
+void Network::connect(std::shared_ptr<isolation::Machine> machine, std::shared_ptr<GuestLink> relay) {
+  relay_ = std::move(relay);
+  if (relay_) gate_.set_alias(wire::kForwarded);
   machine_ = std::move(machine);
   isolation::Exits exits = machine_->open_exits();
   problem_ = exits.problem;
@@ -186,22 +188,22 @@ void Network::connect(std::shared_ptr<isolation::Machine> machine) {
 }
 
 void Network::prepare_for(const NetworkSettings& settings) {
-  if (!machine_ || settings.empty()) return;
-  if (!problem_.empty())
+  if (!machine_) return;
+  if (!problem_.empty() && !settings.empty())
     fail(Errc::unsupported, "sandbox {} can have no network: {}", record_.name, problem_);
+  std::vector<std::uint16_t> ports;
   for (const Rule& rule : settings.all_rules()) {
-    const std::optional<std::uint16_t> port = rule.loopback_port();
-    if (!port || gate_.listens_at(*port)) continue;
-    Fd listener = machine_->make_socket(kLoopback);
-    set_socket_option(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-    in_context("in the sandbox", [&] { bind_to(listener.get(), {.address = kLoopback, .port = *port}); });
-    check(::listen(listener.get(), SOMAXCONN), "listen on port {} in the sandbox", *port);
-    gate_.listen_at(*port, std::move(listener));
+    if (const auto port = rule.loopback_port()) ports.push_back(*port);
+  }
+  if (relay_) return relay_->send(wire::Forward{.ports = ports});
+  for (const std::uint16_t port : ports) {
+    if (!gate_.listens_at(port)) gate_.listen_at(port, machine_->listen_at(port));
   }
 }
 
 Task<> Network::disconnect() {
   machine_.reset();
+  relay_.reset();
   return gate_.close();
 }
 
@@ -231,23 +233,6 @@ Task<> Network::close() {
   closed_ = true;
   closing_.notify();
   co_await tasks_.join();
-}
-
-Task<std::unique_ptr<Stream>> connect_inside(std::shared_ptr<isolation::Machine> machine,
-                                             std::uint16_t port) {
-  static constexpr std::array kAddresses{kLoopback, kLoopback6, isolation::kOwnAddress};
-  for (const Address& address : kAddresses) {
-    const Endpoint endpoint{.address = address, .port = port};
-    try {
-      auto stream = std::make_unique<Stream>(machine->make_socket(address));
-      co_await connect(*stream, endpoint, 5s);
-      // A socket that is given the very port that it dials meets itself.
-      if (local_endpoint(stream->fd()) != endpoint) co_return stream;
-    } catch (const Error& error) {
-      if (error.os_error() == EMFILE) throw;
-    }
-  }
-  co_return nullptr;
 }
 
 }  // namespace cubby::sandbox

@@ -4,6 +4,7 @@
 
 #include "gateway/gate.hpp"
 #include "sandbox/context.hpp"
+#include "sandbox/guest_link.hpp"
 #include "sandbox/settings.hpp"
 
 namespace cubby::sandbox {
@@ -29,7 +30,14 @@ class Network {
   const isolation::Supplies& supplies() const { return supplies_; }
   std::vector<gateway::Record> log() const { return gate_.memory().log(); }
 
-  void connect(std::shared_ptr<isolation::Machine> machine);
+  Clock::time_point last_use() const { return gate_.last_use(); }
+  void cut_connections() const { gate_.cut_connections(); }
+  // Programs remember the addresses that they were given, so those go wherever their memory does.
+  std::string names() const { return gate_.memory().save(/*with_log=*/false); }
+  void add_names(const std::string& names) { gate_.memory().load(names); }
+
+  // A machine with a kernel of its own needs its guest as a `relay`.
+  void connect(std::shared_ptr<isolation::Machine> machine, std::shared_ptr<GuestLink> relay);
   // Throws if the machine cannot do what these settings ask. It opens the ports from which their routes
   // start.
   void prepare_for(const NetworkSettings& settings);
@@ -51,6 +59,7 @@ class Network {
   Environment environment_;
   isolation::Supplies supplies_;
   std::shared_ptr<isolation::Machine> machine_;
+  std::shared_ptr<GuestLink> relay_;
   std::string problem_;  // why that has no network
   bool has_news_ = false;
   bool is_saving_ = false;
@@ -58,8 +67,5 @@ class Network {
   Condition closing_;
   TaskGroup tasks_;
 };
-
-// A connection to a port in the machine, at whichever of its own addresses listens. Null if none does.
-Task<std::unique_ptr<Stream>> connect_inside(std::shared_ptr<isolation::Machine> machine, std::uint16_t port);
 
 }  // namespace cubby::sandbox

@@ -50,7 +50,7 @@ void Recorder::follow(const store::SandboxFiles& files, Checkpoint head, bool fr
                            .ground = options_.ground,
                            .excluded = options_.excluded};
   auto old = std::exchange(
-      tracker_, std::make_shared<Tracker>(context_.vault, context_.tier, std::move(subject), *settled_));
+      tracker_, std::make_shared<Tracker>(context_.vault, context_.tiers, std::move(subject), *settled_));
   // It may know half a million names.
   if (old) context_.cleaners.post("forgetting files", [old = std::move(old)]() mutable { old.reset(); });
   ++generation_;
@@ -69,7 +69,9 @@ bool Recorder::is_scaffolding(snapshot::Change change, const std::string& path) 
 
 void Recorder::on_machine(bool has_processes) {
   alone_ = !has_processes;
-  if (has_processes) start_ticking();
+  if (!has_processes) return;
+  ++admissions_;
+  start_ticking();
 }
 
 void Recorder::catch_up() {
@@ -154,7 +156,7 @@ void Recorder::after_writer(Checkpoint checkpoint, bool alone, const std::shared
     return;
   }
   // Most commands change nothing, and cost only this.
-  if (alone_ && turns_.is_free() && !continues(checkpoint) && deferral_.empty() &&
+  if (alone_ && !options_.holds_files && turns_.is_free() && !continues(checkpoint) && deferral_.empty() &&
       !tracker_->may_have_changed(false) && (!job || job->baseline().tree->hash() == settled_->hash())) {
     if (job) job->set_changes(snapshot::ChangeList());
     return;
@@ -191,6 +193,7 @@ Task<> Recorder::run_look(Tracker::Look look) {
     const Access access = co_await hooks_.reach();
     look.open_files = access.open_files;
     look.machine = alone_ && bars_ > 0 ? nullptr : access.machine;
+    look.holder = options_.holds_files ? access.machine : look.machine;
     const auto work = [&] { tracker->look(look); };
     const std::exception_ptr failure = co_await attempt(context_.vault.workers().run(work));
     if (!failure) co_return;
@@ -199,7 +202,7 @@ Task<> Recorder::run_look(Tracker::Look look) {
 }
 
 Task<> Recorder::look() {
-  if (!alone_ || tracker_->may_have_changed(true)) {
+  if (!alone_ || options_.holds_files || tracker_->may_have_changed(true)) {
     const Tracker::Look look{.must_succeed = true};
     co_await run_look(look);
   }
@@ -223,7 +226,7 @@ Recorder::Draft Recorder::unclaimed() const {
 Task<> Recorder::save_present() {
   try {
     co_await look();
-    co_await write(unclaimed(), /*always=*/false);
+    co_await record_unclaimed();
   } catch (const Error& error) {
     deferral_ = error.what();
     throw;
@@ -286,7 +289,7 @@ Task<> Recorder::write(Draft draft, bool always) {
   checkpoint.created_ms = to_epoch_ms(wall_now());
   checkpoint.tree = tree.hash();
   checkpoint.had_company = !alone_;
-  checkpoint.stored = tracker_->take_stored();
+  checkpoint.stored += tracker_->take_stored();
   jobs_.clear();
   hooks_.before_first_record();
   const auto add = [&] {
@@ -392,8 +395,7 @@ Task<> Recorder::tick() {
     admissions = admissions_;
     co_await closing_.wait_until(Clock::now() + kTick);
     if (closed_ || alone_ || !turns_.is_free()) continue;
-    const auto machine = hooks_.machine();
-    if (writers_ == 0 && (!machine || !machine->busy())) {
+    if (writers_ == 0 && !hooks_.is_busy()) {
       alone_ = true;
       co_await capture(unclaimed(), nullptr, raise_bar());
     } else if (is_due(Clock::now())) {

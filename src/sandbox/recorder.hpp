@@ -22,7 +22,7 @@ class Recorder {
   };
   struct Hooks {
     std::function<Task<Access>()> reach;
-    std::function<std::shared_ptr<isolation::Machine>()> machine;
+    std::function<bool()> is_busy;  // whether any process runs
     std::function<std::vector<store::JobRecord>()> running_jobs;
     std::function<void()> before_first_record;
     std::function<store::Pin()> state;
@@ -34,6 +34,8 @@ class Recorder {
     bool only_compares = false;  // when a job's changes are asked for, though it is not automatic
     std::uint64_t disk_limit = kMaxSize;
     std::set<std::string> excluded;
+    // Its kernel keeps files open, so what was written through a mapping may have raised no event.
+    bool holds_files = false;
   };
 
   // Keeps looks and writers out while it lives.
@@ -47,6 +49,10 @@ class Recorder {
 
   // Follows these files from now on. Unless they are `fresh`, they may have changed since `head`.
   void follow(const store::SandboxFiles& files, store::Checkpoint head, bool fresh);
+  void set_mode(const Options& options) {
+    options_.is_automatic = options.is_automatic;
+    options_.only_compares = options.only_compares;
+  }
   const store::Checkpoint& head() const { return head_; }
   // Why the latest changes are in no checkpoint yet; empty if they are.
   const std::string& deferral() const { return deferral_; }
@@ -74,11 +80,13 @@ class Recorder {
 
   Task<Turnstile::Turn> turn() { return turns_.enter(); }
   Task<Hold> hold();
-  // The next four need a hold. After the first, tree() is the files at one instant since the call.
+  // The next five need a hold. After the first, tree() is the files at one instant since the call.
   Task<> look();
   // Makes tree() a checkpoint, unless it is as the head and `always` is false.
   Task<> record(store::Checkpoint checkpoint, bool always);
-  // Both of those, for changes that nothing has claimed.
+  // The same, for changes that nothing has claimed.
+  Task<> record_unclaimed() { return write(unclaimed(), /*always=*/false); }
+  // That, after a look.
   Task<> save_present();
   const store::Pin& tree() const { return tracker_->tree(); }
 

@@ -1,13 +1,14 @@
 // A sandbox: files that last, a journal, a history, and at times a machine that runs on them.
 //
 // The machine is started by whatever needs it, and may end at any moment. Starting, stopping, going back and
-// removing take turns, so each finds the sandbox either running or stopped. Whoever also needs the recorder's
+// removing take turns, so each finds the sandbox in one state. Whoever also needs the recorder's
 // turn takes that second.
 #pragma once
 
 #include <memory>
 #include <optional>
 
+#include "sandbox/activity.hpp"
 #include "sandbox/doorkeeper.hpp"
 #include "sandbox/file_operation.hpp"
 #include "sandbox/journal.hpp"
@@ -17,6 +18,8 @@
 #include "sandbox/timeline.hpp"
 
 namespace cubby::sandbox {
+
+enum class WithMemory : std::uint8_t { no, if_possible, yes };
 
 class Sandbox : public std::enable_shared_from_this<Sandbox> {
  public:
@@ -29,6 +32,16 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   isolation::Limits limits() const { return settings_.limits.over(context_.default_limits); }
   bool is_running() const { return live_ && live_->link->is_open(); }
   bool is_frozen() const { return is_running() && live_->freeze; }
+  bool is_hibernated() const { return !live_ && record_.files.memory; }
+  // Its machine went on from saved memory, or has been running all along.
+  bool has_kept_processes() const { return live_ && live_->has_kept_processes; }
+  const isolation::Capabilities& capabilities() const { return tier().capabilities(); }
+  // Zero if it never sleeps by itself.
+  Millis idle_time() const;
+  // Why it is frozen or stopped, though it was to hibernate.
+  const std::string& sleep_problem() const { return sleep_problem_; }
+  // What its owner must hear, once: that it has woken without its processes.
+  std::string take_notice() { return std::exchange(notice_, {}); }
   // The names are in the APIs.
   const char* state() const;
   Journal& journal() { return journal_; }
@@ -53,6 +66,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   };
   Task<StartedJob> start_job(Command command);
   std::unique_ptr<OutputReader> read_output(std::shared_ptr<Job> job, std::uint64_t offset) const;
+  // For whoever is to use the job. If that is asleep, the sandbox wakes.
+  Task<std::shared_ptr<Job>> reach_job(std::string id);
   // Ends all that the job started, whether or not the job itself still runs.
   Task<> kill_job(std::shared_ptr<Job> job);
 
@@ -61,9 +76,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Throws if its history is too large for the sandbox itself to add to.
   Task<> check_allowance();
   // Each of these returns once its checkpoint is durable.
-  Task<store::Checkpoint> checkpoint(std::string label);
+  Task<store::Checkpoint> checkpoint(std::string label, bool with_memory = false);
   // The head, after a checkpoint if anything has changed.
-  Task<Moment> save();
+  // Any memory is the moment's alone, and in no checkpoint.
+  Task<Moment> save(WithMemory memory = WithMemory::no);
   // The files as they are. It makes a checkpoint only if that is automatic.
   Task<store::Pin> present();
 
@@ -76,6 +92,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     bool discards = false;                 // even if the present cannot be saved
     bool inside = false;
     bool keeps_state = false;
+    bool is_files_only = false;  // though the checkpoint has memory
   };
   struct Returned {
     store::Checkpoint left;  // has the files as they were before
@@ -118,7 +135,15 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Starts it if need be, and waits for the service that has that port.
   Task<std::unique_ptr<Stream>> dial(std::uint16_t port);
 
-  // Until something wakes it, its processes stand still, or else are ended. That outlasts the daemon.
+  // It hibernates. Where it cannot, it stops if only its services run, and otherwise freezes.
+  Task<> sleep();
+  // For one in a pool: returns when its services answer, and then holds its processes still.
+  Task<> make_ready();
+  // These two take it out of its pool. Only those settings that need no new machine may differ.
+  void rename(std::string name) { record_.name = std::move(name); }
+  Task<> assign(Settings settings);
+
+  // It sleeps, or else its processes are ended, and its lease stands still. That outlasts the daemon.
   // With `only_if_due`, it goes on after all if its lease has been extended meanwhile.
   Task<> pause(bool keeps_processes, bool only_if_due = false);
   // Wakes it.
@@ -131,6 +156,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::uint64_t disk = 0;
   };
   Task<Usage> usage() const;
+  std::shared_ptr<const isolation::Machine> machine() const { return live_ ? live_->machine : nullptr; }
 
   // Asks its processes to end, and kills those that do not. The files stay.
   Task<> stop();
@@ -138,7 +164,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void on_damage(const snapshot::LayerCache::Damage& damage);
   // Kills its processes, and refuses all further work. Then await close.
   void condemn(const std::string& reason);
-  // Stops it for good. When this returns, nothing uses its directory.
+  // Ends its machine for good, and hibernates it if it can. When this returns, nothing uses its directory.
   Task<> close();
 
  private:
@@ -150,10 +176,40 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     snapshot::LayerCache::Lease layers;
     std::unique_ptr<isolation::Freeze> freeze;  // a frozen process cannot be reaped
     Clock::time_point started = Clock::now();
+    std::string ground;  // the fingerprint of the image that it started on, if that is known
+    bool has_kept_processes = false;
     bool has_served = false;
     bool has_concluded = false;  // its jobs, that is
     std::string rubbish;         // a directory to delete when it is gone
   };
+
+  enum class Cause : std::uint8_t { asked, idle, closing };
+  // While it lives, the sandbox stands still at the instant of the memory in its draft.
+  struct Stillness;
+
+  isolation::Tier& tier() const { return context_.tiers[settings_.tier()]; }
+  Recorder::Options recorder_options() const;
+  bool is_busy() const;
+  Clock::time_point last_active() const;
+  Task<> watch_idleness(std::shared_ptr<Live> live);
+  Task<> doze(std::shared_ptr<Live> live);
+  Task<> fall_asleep(Cause cause);
+  Task<> hibernate(Cause cause);
+  Task<> note_sleep(store::Hash memory, bool is_asleep);
+  Task<> forget_processes(std::string reason);
+  Task<> give_up_parked();
+  Task<> wake_on_schedule();
+  Task<std::unique_ptr<Stillness>> hold_still();
+  Task<store::Pin> look_with_memory(std::uint64_t& gained);
+  Task<Moment> save_with_memory(std::optional<store::Checkpoint> checkpoint);
+  // False if it had no image, or that has failed, so that the machine is a new one.
+  Task<bool> resume_machine();
+  Task<> boot_machine(std::string lost);
+  Task<> join_links(std::function<tree::MountedRoot()> files);
+  Task<> put_to_work();
+  // True once the guest has told of all its jobs.
+  Task<bool> take_over_guest();
+  Task<> check_label_is_free(std::string label);
 
   // A visitor is not told what its owner must be.
   Task<std::shared_ptr<GuestLink>> wake(bool is_for_visitor = false);
@@ -185,7 +241,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<std::vector<std::string>> write_paths(store::Pin wanted, std::vector<std::string> paths);
   std::vector<std::string> environment(const Command& command) const;
   Task<> change_settings(std::function<void(Settings&)> edit);
-  Task<> supply(std::string path, std::string contents);
+  Task<> resupply();
   Task<std::shared_ptr<Job>> launch_service(Service service);
   void resume_services();
   Task<> await_service(Service service);
@@ -210,6 +266,14 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool is_fresh_ = false;  // no machine has run on its directory
   std::shared_ptr<Live> live_;
   std::uint64_t disk_overflows_ = 0;
+  Activity activity_;
+  // Those of a machine that has hibernated with tasks, for the next one to go on with.
+  std::shared_ptr<GuestLink> parked_link_;
+  std::unique_ptr<Doorkeeper> parked_door_;
+  std::string sleep_problem_;
+  std::string notice_;
+  bool may_hibernate_ = false;  // as it closes
+  bool is_still_ = false;       // for its memory to be saved
   bool stopping_ = false;
   std::optional<std::string> condemned_;
   std::optional<std::string> bad_news_;

@@ -6,6 +6,7 @@
 #include "base/walk.hpp"
 #include "isolation/run_directories.hpp"
 #include "sandbox/sandbox.hpp"
+#include "sandbox/saved_memory.hpp"
 #include "snapshot/attributes.hpp"
 #include "snapshot/placer.hpp"
 
@@ -14,20 +15,54 @@ namespace cubby::sandbox {
 using namespace std::chrono_literals;
 using store::Checkpoint;
 
-Task<Checkpoint> Sandbox::checkpoint(std::string label) {
-  const auto hold = co_await recorder_.hold();
-  if (!label.empty()) {
-    const auto find = [&](store::Checkpoints& checkpoints) {
-      return checkpoints.find_label(record_.id, label);
-    };
-    if (const auto taken = co_await context_.vault.query(find)) {
-      fail(Errc::already_exists, "checkpoint {} of {} has the label {} already; choose another", taken->id,
-           record_.name, in_quotes(label));
-    }
+namespace {
+
+// On a kernel of its own, only the guest can see them.
+Task<std::map<std::string, store::Entry>> survey_run(Sandbox& sandbox) {
+  constexpr std::size_t kMaxDirectories = 256;
+  FileRequest request{.operation = wire::Operation::survey, .path = "/run", .options = {"16"}};
+  const auto operation = co_await sandbox.start_file_operation(std::move(request));
+  wire::FrameReader records(wire::kMaxMessageFromGuest);
+  records.feed(co_await operation->read_all(32_MiB));
+  std::map<std::string, store::Entry> found;
+  while (const auto record = records.next()) {
+    const auto file = wire::decode<wire::FileInfo>(record->payload);
+    const bool is_in_place = file.path.starts_with("/run/") && file.path.find('\0') == std::string::npos &&
+                             normal_path(file.path) == file.path;
+    if (!S_ISDIR(file.mode) || !is_in_place || file.path == "/run/lock" ||
+        is_within(file.path, image::kSuppliedDir) || found.size() == kMaxDirectories)
+      continue;
+    found[file.path] = {.name = base_name(file.path),
+                        .mode = S_IFDIR | (file.mode & 07777U),
+                        .uid = file.uid,
+                        .gid = file.gid,
+                        .modified_s = file.modified_ms / 1000};
   }
-  co_await recorder_.look();
+  co_return found;
+}
+
+}  // namespace
+
+Task<> Sandbox::check_label_is_free(std::string label) {
+  if (label.empty()) co_return;
+  const auto find = [&](store::Checkpoints& checkpoints) {
+    return checkpoints.find_label(record_.id, label);
+  };
+  if (const auto taken = co_await context_.vault.query(find)) {
+    fail(Errc::already_exists, "checkpoint {} of {} has the label {} already; choose another", taken->id,
+         record_.name, in_quotes(label));
+  }
+}
+
+Task<Checkpoint> Sandbox::checkpoint(std::string label, bool with_memory) {
   Checkpoint checkpoint{.label = std::move(label)};
+  if (with_memory) co_return (co_await save_with_memory(std::move(checkpoint))).checkpoint;
+  const auto began = Clock::now();
+  const auto hold = co_await recorder_.hold();
+  co_await check_label_is_free(checkpoint.label);
+  co_await recorder_.look();
   co_await recorder_.record(std::move(checkpoint), /*always=*/true);
+  context_.meters.time("checkpoint", settings_.tier(), began);
   co_return recorder_.head();
 }
 
@@ -42,7 +77,16 @@ Task<> Sandbox::check_allowance() {
   }
 }
 
-Task<Moment> Sandbox::save() {
+Task<Moment> Sandbox::save(WithMemory memory) {
+  try {
+    if (memory == WithMemory::yes ||
+        (memory == WithMemory::if_possible && tier().obstacle_to_saving().empty()))
+      co_return co_await save_with_memory(std::nullopt);
+  } catch (const Error& error) {
+    if (memory == WithMemory::yes) throw;
+    notice_ = fmt::format("{}; the files alone were taken", error.what());
+    log::info("{}", notice_);
+  }
   const auto hold = co_await recorder_.hold();
   co_await recorder_.save_present();
   co_return Moment{.checkpoint = recorder_.head(),
@@ -63,6 +107,7 @@ Task<store::Pin> Sandbox::present() {
 }
 
 Task<std::map<std::string, store::Entry>> Sandbox::directories_in_run() {
+  if (capabilities().has_own_kernel) co_return co_await survey_run(*this);
   const Recorder::Access access = co_await reach_files();
   const auto list = [&] {
     const tree::MountedRoot files = access.open_files(*context_.vault.image_of(ground()));
@@ -92,6 +137,8 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
   const auto turn = co_await lifecycle_.enter();
   refuse_if_condemned();
   co_await thaw();
+  // Its processes go on, so they must see those files change.
+  if (is_hibernated() && !request.paths.empty()) co_await start_machine();
   const Timeline past = timeline(request.inside);
   Returned returned;
   {
@@ -102,6 +149,10 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
       documents = co_await context_.spaces.hold(space());
     Moment target;
     if (request.reference) target = co_await past.find(*request.reference);
+    if (request.is_files_only || !request.paths.empty()) target.memory = {};
+    if (target.memory.hash())
+      co_await check_memory(context_, settings_, target.memory.hash(),
+                            "--files-only restores the files alone");
     co_await save_before_leaving(request.discards && request.paths.empty());
     if (!request.reference && recorder_.is_behind()) {
       target = co_await past.find(recorder_.head().id);
@@ -110,6 +161,7 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
       returned.undone = std::move(undoing.change);
       target = std::move(undoing.before);
     }
+    if (!request.reference) target.memory = {};
     returned.target = target.checkpoint;
     returned.left = recorder_.head();
 
@@ -142,7 +194,7 @@ Task<Sandbox::Returned> Sandbox::go_back(Return request) {
 Task<> Sandbox::end_processes() {
   journal_.interrupt_running("the sandbox was restored");
   const auto deadline = Clock::now() + 2s;
-  for (auto pause = 250us; is_running() && live_->machine->busy() && Clock::now() < deadline; pause *= 2) {
+  for (auto pause = 250us; is_busy() && Clock::now() < deadline; pause *= 2) {
     live_->link->send(wire::KillAll{});
     co_await changed_.wait_until(Clock::now() + pause);
   }
@@ -150,7 +202,8 @@ Task<> Sandbox::end_processes() {
 
 // The catalog's one write is the moment of the change. The directory that it does not name is rubbish.
 Task<> Sandbox::replace_files(Moment target, bool is_undo, Spaces::Hold held) {
-  const store::SandboxFiles files{.directory = random_id(), .base = target.tree.hash()};
+  const store::SandboxFiles files{
+      .directory = random_id(), .base = target.tree.hash(), .memory = target.memory.hash()};
   Checkpoint head = target.checkpoint;
   if (!is_undo) {
     head = {.id = random_id(),
@@ -164,6 +217,7 @@ Task<> Sandbox::replace_files(Moment target, bool is_undo, Spaces::Hold held) {
             .command = store::pack_command({"restore", target.checkpoint.id})};
   }
   journal_.enroll_now();
+  const bool was_hibernated = is_hibernated();
   const bool rewinds = held.space != nullptr;
   const store::Pin present = context_.spaces.tree(space());
   const Spaces::Commit move = [&](store::SpaceRecord documents) {
@@ -189,11 +243,15 @@ Task<> Sandbox::replace_files(Moment target, bool is_undo, Spaces::Hold held) {
   } else {
     context_.cleaners.post("deleting replaced files", [rubbish] { remove_tree(AT_FDCWD, rubbish); });
   }
+  journal_.interrupt_running("the sandbox was restored");
+  co_await give_up_parked();
+  if (was_hibernated) co_await attempt(journal_.close_abandoned("the sandbox was restored"));
   adopt_files(std::move(head), /*fresh=*/true);
 }
 
 // Needs a hold, and a look just before it.
 Task<std::vector<std::string>> Sandbox::write_paths(store::Pin wanted, std::vector<std::string> paths) {
+  if (is_hibernated()) fail(Errc::conflict, "sandbox {} has just gone to sleep; try again", record_.name);
   const store::Pin now = recorder_.tree();
   const Recorder::Access access = co_await reach_files();
   std::set<std::string> real_paths;
@@ -226,6 +284,8 @@ Task<std::vector<std::string>> Sandbox::write_paths(store::Pin wanted, std::vect
 
 Task<Checkpoint> Sandbox::rewrite(std::function<Task<store::Pin>(Moment)> plan, Checkpoint checkpoint,
                                   bool always) {
+  const Activity::Hold is_wanted = activity_.hold();
+  if (is_hibernated() || is_still_) co_await wake();
   const auto hold = co_await recorder_.hold();
   co_await recorder_.save_present();
   Moment now{.checkpoint = recorder_.head(), .tree = recorder_.tree()};

@@ -1,61 +1,73 @@
-// Pausing a sandbox, and what it is lent for.
+// What a sandbox is lent or pooled for, and pausing it.
 #include "base/fs.hpp"
 #include "base/walk.hpp"
 #include "sandbox/sandbox.hpp"
 
 namespace cubby::sandbox {
 
-// Needs the lifecycle's turn. A look freezes them too, and would let them go when it ends.
-Task<> Sandbox::freeze() {
-  const auto turn = co_await recorder_.turn();
-  const std::shared_ptr<Live> live = live_;
-  if (!is_running() || live->freeze) co_return;
-  const auto hold_still = [&] { return live->machine->freeze(); };
-  std::unique_ptr<isolation::Freeze> frozen = co_await context_.vault.workers().run(hold_still);
-  if (!live->link->is_open()) co_return;
-  live->freeze = std::move(frozen);
-  live->link->send(wire::HoldTime{.is_held = true});
-}
-
-void Sandbox::let_go() {
-  if (!live_ || !live_->freeze) return;
-  live_->freeze.reset();
-  live_->link->send(wire::HoldTime{});
-}
-
 Task<> Sandbox::pause(bool keeps_processes, bool only_if_due) {
   const auto turn = co_await lifecycle_.enter();
   refuse_if_condemned();
-  if (keeps_processes) co_await freeze();
+
   const auto edit = [&](Settings& settings) {
     if (!only_if_due || (settings.lease && settings.lease->end <= wall_now())) settings.is_paused = true;
   };
-  const std::exception_ptr failure = co_await attempt(change_settings(edit));
-  if (!settings_.is_paused) let_go();
-  if (failure) std::rethrow_exception(failure);
-  if (keeps_processes || !settings_.is_paused) co_return;
-  if (live_) co_await stop_machine("the sandbox was paused without its processes");
+  co_await change_settings(edit);
+  if (!settings_.is_paused) co_return;
+  if (keeps_processes) co_return co_await fall_asleep(Cause::asked);
+  const std::string reason = "the sandbox was paused without its processes";
+  if (live_) co_await stop_machine(reason);
+  if (record_.files.memory) co_await forget_processes(reason);
   co_await recorder_.rest();
 }
 
 // Needs the lifecycle's turn.
 Task<> Sandbox::thaw() {
-  if (!settings_.is_paused) co_return;
   const auto edit = [](Settings& settings) {
     settings.is_paused = false;
     if (settings.lease) settings.lease->end = wall_now() + settings.lease->span;
   };
-  co_await change_settings(edit);
+  if (settings_.is_paused) co_await change_settings(edit);
   let_go();
-}
-
-const char* Sandbox::state() const {
-  if (!is_running()) return "stopped";
-  return is_frozen() ? "frozen" : "running";
 }
 
 Task<> Sandbox::start() {
   co_await wake();
+}
+
+Task<> Sandbox::make_ready() {
+  for (const Service& service : std::vector(settings_.services)) {
+    if (service.every.count() == 0) co_await await_service(service);
+  }
+  // So the first command is not held up by a first look, nor blamed for what has changed so far.
+  co_await save();
+  const auto turn = co_await lifecycle_.enter();
+  if (is_busy()) co_await freeze();
+}
+
+Task<> Sandbox::assign(Settings settings) {
+  const auto turn = co_await lifecycle_.enter();
+  if (!is_running()) fail(Errc::unavailable, "the copy from the pool has stopped; try again");
+  const std::shared_ptr<Live> live = live_;
+
+  record_.created = wall_now();
+  settings_ = std::move(settings);
+  recorder_.set_mode(recorder_options());
+  refresh_network();
+  network_.prepare_for(settings_.network);
+  co_await resupply();
+  if (capabilities().has_own_kernel) live->link->send(wire::Rename{.hostname = record_.name});
+  let_go();
+  activity_.note();
+  if (idle_time().count() > 0) tasks_.spawn("watching for idleness", watch_idleness(live));
+
+  store::SandboxRecord record = record_;
+  record.settings = to_stored(settings_);
+  const auto store = [&catalog = context_.catalog, record, lasts = !settings_.throwaway] {
+    catalog.reassign(record, lasts);
+  };
+  if (settings_.throwaway) co_return context_.catalog_thread.post("claiming a copy", store);
+  co_await context_.catalog_thread.run(store);
 }
 
 Task<> Sandbox::change_lease(std::function<void(Lease&)> edit) {

@@ -57,24 +57,16 @@ Task<> Sandbox::change_network(std::function<void(Settings&)> edit) {
     };
     co_await change_settings(change);
   }
-  const isolation::Supplies after = network_.supplies();
-  for (const auto& [path, contents] : after) {
-    const auto old = before.find(path);
-    if (is_running() && (old == before.end() || *old->second != *contents)) co_await supply(path, *contents);
-  }
+  if (network_.supplies() != before) co_await resupply();
 }
 
-Task<> Sandbox::supply(std::string path, std::string contents) {
-  const wire::Start start{.task = task_id_of(random_id()).value_or(0),
-                          .operation = wire::Operation::write,
-                          .argv = {std::move(path), "644"},
-                          .directory = "/",
-                          .user = "root",
-                          .has_input = true};
-  FileOperation operation(live_->link->start(start), [this] { return check_disk(); });
-  // The sandbox may have put a FIFO there, and must not be able to hold up its own stop.
-  const Alarm alarm(Clock::now() + 10s, [link = live_->link] { link->close(); });
-  co_await operation.upload_all(std::move(contents));
+// Needs the lifecycle's turn.
+Task<> Sandbox::resupply() {
+  if (!is_running()) co_return;
+  const isolation::MachineSpec names{
+      .hostname = record_.name, .machine_id = settings_.machine_id, .supplies = network_.supplies()};
+  const auto write = [&, machine = live_->machine] { machine->resupply(names); };
+  co_await context_.vault.workers().run(write);
 }
 
 Task<> Sandbox::revoke(std::vector<std::string> rules) {
@@ -83,6 +75,7 @@ Task<> Sandbox::revoke(std::vector<std::string> rules) {
   };
   co_await change_settings(edit);
   refresh_network();
+  if (is_running()) network_.prepare_for(settings_.network);
 }
 
 const Service& Sandbox::service(const std::string& name) const {
@@ -94,6 +87,8 @@ const Service& Sandbox::service(const std::string& name) const {
 
 Task<> Sandbox::add_service(Service service) {
   service.command = with_defaults(settings_, std::move(service.command));
+  service.since = wall_now();
+  const Activity::Hold is_wanted = activity_.hold();
   co_await wake();
   const auto edit = [&](Settings& settings) {
     settings.services.push_back(service);
@@ -103,7 +98,7 @@ Task<> Sandbox::add_service(Service service) {
   // One of that name may still be in its grace after `rm`.
   if (const auto leaving = journal_.running_service(service.name)) co_await leaving->finished();
   refuse_if_condemned();
-  services_.add(service);
+  services_.add(service, /*is_new=*/true);
   co_await await_service(service);
 }
 
@@ -111,11 +106,13 @@ Task<> Sandbox::restart_service(std::string name) {
   const Service wanted = service(name);
   const bool was_running = is_running();
   co_await wake();
-  if (was_running) co_await services_.restart(name);
+  if (was_running || has_kept_processes() || wanted.every.count() != 0) co_await services_.restart(name);
   co_await await_service(wanted);
 }
 
 Task<> Sandbox::remove_service(std::string name) {
+  service(name);
+  if (is_frozen() || is_hibernated()) co_await wake();
   const auto edit = [&](Settings& settings) {
     service(name);
     std::erase_if(settings.services, [&](const Service& one) { return one.name == name; });
@@ -125,6 +122,8 @@ Task<> Sandbox::remove_service(std::string name) {
 }
 
 Task<> Sandbox::await_service(Service service) {
+  if (service.every.count() != 0) co_return;
+  const Activity::Hold is_wanted = activity_.hold();
   const auto deadline = Clock::now() + kReadyPatience;
   std::string problem =
       fmt::format("port {} did not answer in {}", service.port, format_duration(kReadyPatience));
@@ -159,7 +158,7 @@ void Sandbox::resume_services() {
 Task<std::shared_ptr<Job>> Sandbox::launch_service(Service service) {
   if (auto running = journal_.running_service(service.name)) co_return running;
   co_await recorder_.admit();
-  if (!is_running() || stopping_) co_return nullptr;
+  if (!is_running() || stopping_ || is_still_ || is_frozen()) co_return nullptr;
   watch_disk();
   service.command.service = service.name;
   const std::shared_ptr<Job> job =
@@ -189,7 +188,8 @@ Task<> Sandbox::note_serving(bool is_serving) {
 }
 
 void Sandbox::bring_back(Millis delay) {
-  if (settings_.is_serving && !settings_.services.empty() && !settings_.is_paused && !condemned_ && !live_) {
+  if (settings_.is_serving && !settings_.services.empty() && !settings_.is_paused &&
+      !record_.files.is_asleep && !condemned_ && !live_) {
     tasks_.spawn("bringing back a sandbox's services", start_serving(Clock::now() + delay));
   }
 }
@@ -197,18 +197,20 @@ void Sandbox::bring_back(Millis delay) {
 Task<> Sandbox::start_serving(Clock::time_point due) {
   while (!condemned_ && Clock::now() < due) co_await changed_.wait_until(due);
   const auto turn = co_await lifecycle_.enter();
-  if (settings_.is_serving && !condemned_ && !live_) co_await start_machine();
+  if (settings_.is_serving && !record_.files.is_asleep && !condemned_ && !live_) co_await start_machine();
 }
 
 Task<bool> Sandbox::answers(std::uint16_t port) const {
-  if (!is_running()) co_return false;
-  const std::unique_ptr<Stream> stream = co_await connect_inside(live_->machine, port);
+  if (!is_running() || is_frozen() || is_still_) co_return false;
+  const std::shared_ptr<isolation::Machine> machine = live_->machine;
+  const std::unique_ptr<Stream> stream = co_await machine->dial(port);
   co_return stream != nullptr;
 }
 
 Task<std::unique_ptr<Stream>> Sandbox::dial(std::uint16_t port) {
   const auto began = Clock::now();
   const Rollback forget{[&] { last_probes_.erase(port); }};
+  const Activity::Hold is_wanted = activity_.hold();
   for (Millis gap = kFirstProbeGap;; gap = std::min<Millis>(gap * 2, kMaxProbeGap)) {
     // It may be restored meanwhile, but a stop ends the wait. A start is noted only after its machine runs.
     if (gap > kFirstProbeGap && !settings_.is_serving && (stopping_ || !is_running())) break;
@@ -221,8 +223,12 @@ Task<std::unique_ptr<Stream>> Sandbox::dial(std::uint16_t port) {
     // However many wait, few of them try.
     if (gap == kFirstProbeGap || Clock::now() - last_probes_[port] >= gap / 4) {
       last_probes_[port] = Clock::now();
-      std::unique_ptr<Stream> stream = co_await connect_inside(live_->machine, port);
-      if (stream) co_return stream;
+      const std::shared_ptr<isolation::Machine> machine = live_->machine;
+      std::unique_ptr<Stream> stream = co_await machine->dial(port);
+      if (stream) {
+        stream->keep(is_wanted);
+        co_return stream;
+      }
     }
     if (Clock::now() >= deadline) break;
     co_await changed_.wait_until(Clock::now() + gap);

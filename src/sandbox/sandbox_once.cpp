@@ -37,7 +37,8 @@ Task<std::shared_ptr<Job>> Sandbox::find_keyed(Command command) {
   std::optional<store::JobRecord> stored;
   const auto look_up = [&, head = recorder_.head().id] {
     marks = context_.catalog.checkpoints().with_key(head, command.key);
-    if (!marks.empty()) stored = context_.catalog.find_job(marks[0].job);
+    if (!marks.empty()) stored = context_.catalog.job(record_.id, marks[0].job);
+    if (!marks.empty() && !stored) stored = context_.catalog.job(marks.back().sandbox, marks[0].job);
   };
   co_await context_.catalog_thread.run(look_up);
   if (marks.empty()) co_return nullptr;
@@ -59,9 +60,7 @@ Task<std::shared_ptr<Job>> Sandbox::find_keyed(Command command) {
                           .status = store::JobStatus::exited,
                           .exit_code = static_cast<int>(marks.back().exit_code)};
   // An import may name any job.
-  if (stored && stored->key == command.key &&
-      std::ranges::count(marks, stored->sandbox, &Checkpoint::sandbox) > 0)
-    record = *stored;
+  if (stored && stored->key == command.key) record = *stored;
   record.key = command.key;
   record.before = claim.parent;
   if (marks.back().kind != Checkpoint::Kind::command && record.status != store::JobStatus::interrupted)
@@ -96,6 +95,8 @@ Task<std::shared_ptr<Job>> Sandbox::claim_and_start(Command command, std::unique
 
 Task<Sandbox::StartedJob> Sandbox::start_once(Command command) {
   if (settings_.throwaway) fail(Errc::invalid_argument, "a key needs a sandbox that lasts; use `cubby exec`");
+  // The job that has the key may be running in there.
+  if (is_hibernated()) co_await wake();
   StartedJob started;
   {
     const auto turn = co_await recorder_.turn();

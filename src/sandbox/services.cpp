@@ -16,8 +16,9 @@ constexpr auto kGrace = 3s;
 
 }  // namespace
 
-void Services::add(const Service& service) {
-  const auto entry = entries_[service.name] = std::make_shared<Entry>(Entry{.service = service});
+void Services::add(const Service& service, bool is_new) {
+  const auto entry = entries_[service.name] =
+      std::make_shared<Entry>(Entry{.service = service, .is_asked_for = is_new});
   tasks_.spawn("supervising a service", supervise(entry));
 }
 
@@ -73,6 +74,7 @@ Task<> Services::restart(std::string name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) co_return;
   const std::shared_ptr<Entry> entry = found->second;
+  entry->is_asked_for = true;
   begin_afresh(*entry);
   changed_.notify();
   co_await end_job(entry->status.job, "the service was restarted");
@@ -80,7 +82,10 @@ Task<> Services::restart(std::string name) {
 
 Task<> Services::run_once(Entry& entry) {
   const std::shared_ptr<Job> job = co_await hooks_.launch(entry.service);
-  if (!job) co_return;
+  if (!job) {
+    entry.due = Clock::now() + 250ms;
+    co_return;
+  }
   const std::uint64_t round = entry.round;
   entry.status.job = job;
   changed_.notify();
@@ -90,12 +95,38 @@ Task<> Services::run_once(Entry& entry) {
   co_await hooks_.kill(job);
   const store::JobRecord& record = job->record();
   if (round != entry.round) co_return;
+  if (entry.service.every.count() != 0 && record.status == store::JobStatus::exited && record.exit_code == 0)
+    co_return;
   if (!record.reason.empty()) throw Error(Errc::unavailable, record.reason);
   fail(Errc::unavailable, "it exited with code {}{}", record.exit_code,
        record.exit_code == 0 ? ", and a service must stay in the foreground" : "");
 }
 
+// A run that is still going when the next is due takes its place, and those that a stop has missed are
+// skipped.
+Task<> Services::keep_schedule(Entry& entry) {
+  const Millis every = entry.service.every;
+  const auto next_after = [&](WallTime now) { return now + every - (now - entry.service.since) % every; };
+
+  for (WallTime due = next_after(wall_now()); !entry.is_removed;) {
+    if (wall_now() < due && !(is_on_ && std::exchange(entry.is_asked_for, false))) {
+      co_await changed_.wait_until(Clock::now() + std::min<Millis>(due - wall_now(), 1min));
+      continue;
+    }
+    try {
+      co_await hooks_.wake();
+      entry.status.problem.clear();
+      if (is_on_) co_await run_once(entry);
+    } catch (const Error& error) {
+      entry.status.problem = error.what();
+    }
+    due = next_after(wall_now());
+    changed_.notify();
+  }
+}
+
 Task<> Services::supervise(std::shared_ptr<Entry> entry) {
+  if (entry->service.every.count() != 0) co_await keep_schedule(*entry);
   while (!entry->is_removed) {
     if (!is_on_ || Clock::now() < entry->due) {
       const Clock::time_point due = is_on_ ? entry->due : Clock::time_point::max();

@@ -16,6 +16,8 @@ class Services {
     std::function<Task<std::shared_ptr<Job>>(Service)> launch;
     // Ends all that a job has started.
     std::function<Task<>(std::shared_ptr<Job>)> kill;
+    // A schedule is due while there is no machine.
+    std::function<Task<>()> wake;
   };
 
   struct Status {
@@ -27,7 +29,8 @@ class Services {
 
   explicit Services(Hooks hooks) : hooks_(std::move(hooks)) {}
 
-  void add(const Service& service);
+  // If it has a schedule, a new one also runs at once.
+  void add(const Service& service, bool is_new = false);
   // These two return when its processes have ended.
   Task<> remove(std::string name);
   Task<> restart(std::string name);
@@ -47,12 +50,14 @@ class Services {
     Status status;
     Clock::time_point due;
     Clock::duration back_off{};
-    std::uint64_t round = 0;  // changes when its job is ended on purpose
+    std::uint64_t round = 0;    // changes when its job is ended on purpose
+    bool is_asked_for = false;  // a run ahead of its schedule
     bool is_removed = false;
     bool is_supervised = true;
   };
 
   Task<> supervise(std::shared_ptr<Entry> entry);
+  Task<> keep_schedule(Entry& entry);
   Task<> run_once(Entry& entry);
   Task<> end_job(std::shared_ptr<Job> job, std::string reason) const;
   static void begin_afresh(Entry& entry);

@@ -179,6 +179,12 @@ void check_changeable(const Settings& settings) {
   for (const Service& service : settings.services) {
     check_name(service.name);
     check_command(service.command);
+    if (service.every.count() != 0 && service.every < std::chrono::seconds(1))
+      fail(Errc::invalid_argument, "a service's period must be 1s or more");
+    if (service.every.count() != 0 && (service.port != 0 || service.keeps_awake))
+      fail(Errc::invalid_argument,
+           "a service that has a period runs to its end, so it takes no port, and need not keep the sandbox "
+           "awake");
     if (!names.insert(service.name).second) {
       fail(Errc::already_exists, "there is already a service called {}; remove it first", service.name);
     }
@@ -191,6 +197,8 @@ void check_changeable(const Settings& settings) {
 Settings checked(Settings settings) {
   check_limits(settings.limits);
   check_changeable(settings);
+  if (settings.idle && settings.idle->count() != 0 && settings.throwaway)
+    fail(Errc::invalid_argument, "a throwaway sandbox never sleeps; use `cubby create`");
   if (settings.ttl && settings.ttl->count() <= 0) fail(Errc::invalid_argument, "the ttl must be 1ms or more");
   if (std::max(settings.mounts.size() + settings.volumes.size(), settings.path.size()) > kMaxMounts) {
     fail(Errc::too_large, "a sandbox can have at most {} mounts, and as many additions to PATH", kMaxMounts);

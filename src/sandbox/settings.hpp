@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "image/documents.hpp"
 #include "image/image.hpp"
+#include "isolation/kind.hpp"
 #include "isolation/limits.hpp"
 #include "sandbox/network_settings.hpp"
 #include "wire/guest_protocol.hpp"
@@ -40,15 +41,20 @@ struct Command {
   std::optional<Millis> timeout;
   bool wants_changes = false;
   bool is_part_of_sync = false;
-  std::string service;  // of which it is a run
-  std::string key;      // with one, it runs at most once
-  std::string remark;   // of the API that started it, for as long as it runs
+  bool may_sleep = false;  // it does not keep the sandbox awake
+  std::string service;     // of which it is a run
+  std::string key;         // with one, it runs at most once
+  std::string remark;      // of the API that started it, for as long as it runs
 };
 
 struct Service {
   std::string name;
   Command command;         // only its arguments, variables, directory and user
   std::uint16_t port = 0;  // if any: it is ready when this answers
+  bool keeps_awake = false;
+  // With a period it runs to its end, at that time and after every period from then.
+  Millis every{};
+  WallTime since;
 };
 
 // The OCI image that a sandbox started from. Its files are in the sandbox's own trees.
@@ -87,8 +93,11 @@ struct Settings {
   bool history = true;  // takes checkpoints by itself
   std::optional<Project> project;
   std::vector<VolumeUse> volumes;
-  std::string space;         // whose documents are in its checkpoints
-  std::string default_user;  // instead of the image's
+  std::string space;                         // whose documents are in its checkpoints
+  std::string default_user;                  // instead of the image's
+  std::optional<isolation::Kind> isolation;  // the engine chooses, if the user does not
+  std::optional<Millis> idle;                // after which it sleeps; zero for never
+  std::string pool;                          // in which it waits to be claimed
 
   // Only these can change.
   std::map<std::string, std::string> labels;
@@ -99,6 +108,7 @@ struct Settings {
   bool is_serving = false;  // it has services, and nobody has stopped it
 
   image::Ground ground() const { return image ? image::Ground::bare : image::Ground::host; }
+  isolation::Kind tier() const { return isolation.value_or(isolation::Kind::container); }
   std::string user() const;
   // With the volumes, which are in that directory.
   std::vector<isolation::Mount> all_mounts(const std::string& volumes_directory = "") const;

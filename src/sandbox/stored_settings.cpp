@@ -76,8 +76,16 @@ json store_service(const Service& service) {
               {"env", command.env},
               {"directory", store_bytes(command.directory)},
               {"user", command.user}};
+  if (service.keeps_awake) stored["keep_awake"] = true;
+  if (service.every.count() != 0)
+    stored.update({{"every_ms", service.every.count()}, {"since_ms", to_epoch_ms(service.since)}});
   for (const std::string& argument : command.argv) stored["command"].push_back(store_bytes(argument));
   return stored;
+}
+
+// An export may have anything there.
+Millis load_time(const json& stored, const char* key) {
+  return std::clamp(Millis(stored.value(key, Millis::rep{0})), Millis(0), 2 * kMaxDuration);
 }
 
 Service load_service(const json& stored) {
@@ -85,7 +93,10 @@ Service load_service(const json& stored) {
                   .command = {.env = stored.at("env"),
                               .directory = load_bytes(stored.at("directory")),
                               .user = stored.at("user")},
-                  .port = stored.at("port")};
+                  .port = stored.at("port"),
+                  .keeps_awake = stored.value("keep_awake", false),
+                  .every = load_time(stored, "every_ms"),
+                  .since = WallTime(load_time(stored, "since_ms"))};
   for (const json& argument : stored.at("command")) service.command.argv.push_back(load_bytes(argument));
   return service;
 }
@@ -133,6 +144,9 @@ std::string to_stored(const Settings& settings) {
                        {"ending", lease->ending},
                        {"note", lease->note}};
   }
+  if (settings.isolation) stored["isolation"] = to_string(*settings.isolation);
+  if (settings.idle) stored["idle_ms"] = settings.idle->count();
+  if (!settings.pool.empty()) stored["pool"] = settings.pool;
   if (settings.is_paused) stored["paused"] = true;
   if (settings.is_serving) stored["serving"] = true;
   return stored.dump();
@@ -187,6 +201,10 @@ Settings from_stored(const std::string& text) {
                       .ending = lease.at("ending"),
                       .note = lease.at("note")};
   }
+  if (stored.contains("isolation"))
+    settings.isolation = isolation::parse_kind(stored["isolation"].get<std::string>());
+  if (stored.contains("idle_ms")) settings.idle = load_time(stored, "idle_ms");
+  settings.pool = stored.value("pool", "");
   settings.is_paused = stored.value("paused", false);
   settings.is_serving = stored.value("serving", false);
   return settings;

@@ -30,7 +30,11 @@ Moment Timeline::open(Checkpoint checkpoint) const {
   }
   store::Pin tree = vault_.objects().pin(checkpoint.tree);
   store::Pin state = vault_.objects().pin(checkpoint.state);
-  return {.checkpoint = std::move(checkpoint), .tree = std::move(tree), .state = std::move(state)};
+  store::Pin memory = vault_.objects().pin(checkpoint.memory);
+  return {.checkpoint = std::move(checkpoint),
+          .tree = std::move(tree),
+          .state = std::move(state),
+          .memory = std::move(memory)};
 }
 
 Checkpoint Timeline::resolve(Checkpoints& checkpoints, const std::string& reference) const {

@@ -10,6 +10,7 @@ struct Moment {
   store::Checkpoint checkpoint;
   store::Pin tree;
   store::Pin state;
+  store::Pin memory;
 };
 
 // The command of the checkpoint that follows a sync's own, if that brought commits too.

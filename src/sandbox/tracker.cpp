@@ -42,7 +42,8 @@ void Tracker::wake(const image::Image& image) {
   };
   const bool has_stamps = saved.starts_with(heading);
   if (!has_stamps) hint_all();
-  finder_.emplace(vault_.watcher(), tier_.upper_directories(subject_.directory, image), store::kMaxTreeDepth);
+  finder_.emplace(vault_.watcher(), tiers_.upper_directories(subject_.directory, image),
+                  store::kMaxTreeDepth);
   Rollback forget{[&] { finder_.reset(); }};
   if (has_stamps && !finder_->load(std::string_view(saved).substr(heading.size()))) hint_all();
   forget.dismiss();
@@ -88,14 +89,14 @@ bool Tracker::take_round(const Look& look, int round, const snapshot::Backdrop& 
   };
 
   std::function<tree::OpenFiles()> open_files;
-  if (look.machine) open_files = [&] { return look.machine->open_files(); };
+  if (look.holder) open_files = [&] { return look.holder->open_files(); };
   const bool had_hints = std::exchange(has_hints_, true);
   has_hints_ = finder.collect(hints_, open_files, look.must_succeed) || had_hints;
   if (!has_hints_) return false;
 
   snapshot::Capture::Subject subject{
       .files = files(), .excluded = subject_.excluded, .keep_going = keep_going};
-  if (tier_.capabilities().splits_links) {
+  if (tiers_[isolation::Kind::container].capabilities().splits_links) {
     subject.true_inode = [&](const std::string& path) { return finder.upper_inode(path); };
   }
   snapshot::Capture capture(std::move(subject), backdrop, tree_.hash(), hints_);
@@ -122,7 +123,7 @@ bool Tracker::take_round(const Look& look, int round, const snapshot::Backdrop& 
   const bool is_whole = capture.read(writer, is_awaited ? &vault_.objects() : nullptr);
   freeze.reset();
   finder.guard_against_old_names(capture.has_touched_links(), !look.machine, [&](const std::string& target) {
-    if (files().parts.contains(target)) tier_.forget_names(files().parts.at(target).get());
+    if (files().parts.contains(target)) tiers_.forget_names(files().parts.at(target).get());
   });
   if (is_still && is_whole && look.on_read) look.on_read();
   const store::Hash tree = capture.build(writer);

@@ -30,6 +30,8 @@ class Tracker {
     std::function<tree::MountedRoot(const image::Image&)> open_files;
     // Null if none of its processes can run before on_read.
     std::shared_ptr<isolation::Machine> machine;
+    // The one that may have files open.
+    std::shared_ptr<isolation::Machine> holder;
     // Otherwise it may give up, with an error that says why, and has a budget.
     bool must_succeed = false;
     bool is_hurried = false;  // a command may be waiting
@@ -40,8 +42,8 @@ class Tracker {
   };
 
   // `last` is the latest tree that the files are known to have matched.
-  Tracker(Vault& vault, isolation::Tier& tier, Subject subject, store::Pin last)
-      : vault_(vault), tier_(tier), subject_(std::move(subject)), tree_(std::move(last)) {}
+  Tracker(Vault& vault, isolation::Tiers& tiers, Subject subject, store::Pin last)
+      : vault_(vault), tiers_(tiers), subject_(std::move(subject)), tree_(std::move(last)) {}
 
   // After a look that failed, it may be a mixture of several moments.
   const store::Pin& tree() const { return tree_; }
@@ -67,7 +69,7 @@ class Tracker {
                   store::ObjectWriter& writer, const std::function<const tree::MountedRoot&()>& files);
 
   Vault& vault_;
-  isolation::Tier& tier_;
+  isolation::Tiers& tiers_;
   Subject subject_;
   store::Pin tree_;
   std::optional<tree::ChangeFinder> finder_;

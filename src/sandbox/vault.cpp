@@ -12,15 +12,16 @@ using namespace std::chrono_literals;
 // Leaves the machine to the command for which a layer was mounted.
 constexpr auto kFirstRest = 100ms;
 
-Vault::Vault(const std::string& home, const HistorySettings& settings, isolation::Tier& tier,
+Vault::Vault(const std::string& home, const HistorySettings& settings, isolation::Tiers& tiers,
              image::HostImage& host_image, store::Catalog& catalog, Workers& catalog_thread)
     : settings_(settings),
-      tier_(tier),
+      tiers_(tiers),
       host_image_(host_image),
       catalog_(catalog),
       catalog_thread_(catalog_thread),
       objects_(home + "/store"),
       layers_(home + "/layers", objects_, host_image.ids(), settings.layer_cache),
+      memories_(home + "/memory", objects_, settings.memory_cache),
       watcher_(settings.watches),
       bare_directory_(home + "/images/bare") {}
 
@@ -64,7 +65,7 @@ std::shared_ptr<const Vault::Scenery> Vault::scenery(image::Ground ground) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<const Scenery>& scenery = sceneries_[ground];
   if (!scenery || scenery->image != image) {
-    scenery = std::make_shared<const Scenery>(Scenery{.image = image, .files = tier_.mount_image(*image)});
+    scenery = std::make_shared<const Scenery>(Scenery{.image = image, .files = tiers_.mount_image(*image)});
   }
   return scenery;
 }

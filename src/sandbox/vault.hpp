@@ -11,6 +11,7 @@
 #include "isolation/tier.hpp"
 #include "snapshot/diff.hpp"
 #include "snapshot/layer_cache.hpp"
+#include "snapshot/memory_cache.hpp"
 #include "store/catalog.hpp"
 #include "tree/watcher.hpp"
 
@@ -19,6 +20,7 @@ namespace cubby::sandbox {
 struct HistorySettings {
   std::size_t keep = 1000;  // automatic checkpoints that are not thinned
   std::uint64_t layer_cache = 10_GiB;
+  std::uint64_t memory_cache = 10_GiB;
   std::size_t watches = 0;
 };
 
@@ -30,7 +32,7 @@ class Vault {
     tree::MountedRoot files;
   };
 
-  Vault(const std::string& home, const HistorySettings& settings, isolation::Tier& tier,
+  Vault(const std::string& home, const HistorySettings& settings, isolation::Tiers& tiers,
         image::HostImage& host_image, store::Catalog& catalog, Workers& catalog_thread);
   // Call before anything else.
   void open(bool has_survivors);
@@ -40,8 +42,11 @@ class Vault {
   image::IdRange ids() const { return host_image_.ids(); }
   store::ObjectStore& objects() { return objects_; }
   snapshot::LayerCache& layers() { return layers_; }
+  snapshot::MemoryCache& memories() { return memories_; }
   tree::Watcher& watcher() { return watcher_; }
   Workers& workers() { return workers_; }
+  // For saving and fetching memory, which takes long and is not to hold up checkpoints.
+  Workers& memory_workers() { return memory_workers_; }
 
   // These three block. Any thread may call them.
   std::shared_ptr<const image::Image> image_of(image::Ground ground);
@@ -89,12 +94,13 @@ class Vault {
   Task<> verify_mounted();
 
   HistorySettings settings_;
-  isolation::Tier& tier_;
+  isolation::Tiers& tiers_;
   image::HostImage& host_image_;
   store::Catalog& catalog_;
   Workers& catalog_thread_;
   store::ObjectStore objects_;
   snapshot::LayerCache layers_;
+  snapshot::MemoryCache memories_;
   tree::Watcher watcher_;
   std::optional<Stream> events_;
 
@@ -104,6 +110,7 @@ class Vault {
   std::map<image::Ground, std::shared_ptr<const Scenery>> sceneries_;
 
   Workers workers_{8};
+  Workers memory_workers_{4};
   Workers background_{1, Workers::Urgency::background};
   Workers verifier_{1, Workers::Urgency::background};
   std::deque<store::Hash> unverified_;  // layers that have been mounted since their last verification began

@@ -60,7 +60,7 @@ void check_history(std::vector<Checkpoint>& history, const std::string& head) {
 std::vector<store::Hash> Manifest::trees() const {
   std::set<store::Hash> all;
   for (const Checkpoint& checkpoint : history)
-    all.insert({checkpoint.tree, checkpoint.shared, checkpoint.state});
+    all.insert({checkpoint.tree, checkpoint.shared, checkpoint.state, checkpoint.memory});
   return {all.begin(), all.end()};
 }
 

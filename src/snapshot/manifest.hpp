@@ -33,7 +33,9 @@ struct Manifest {
   std::string head;
   std::vector<store::Checkpoint> history;  // oldest first
   std::vector<ExportedJob> journal;
-  static auto fields(auto& m) { return std::tie(m.name, m.settings, m.head, m.history, m.journal); }
+  // By which the home that wrote it knows that the memory in it is its own.
+  std::string seal;
+  static auto fields(auto& m) { return std::tie(m.name, m.settings, m.head, m.history, m.journal, m.seal); }
 
   std::vector<store::Hash> trees() const;
 };

@@ -61,7 +61,8 @@ std::vector<TemplateRecord> Belongings::templates() {
                      .start = row.text(6),
                      .ready = row.text(7),
                      .source = row.text(8),
-                     .created = WallTime(Millis(row.number(9)))});
+                     .created = WallTime(Millis(row.number(9))),
+                     .memory = Hash::from_hex(row.text(10))});
   });
   return found;
 }
@@ -74,11 +75,39 @@ void Belongings::change_templates(const std::vector<TemplateRecord>& removed,
                     {old.owner, old.name, old.tag});
     }
     for (const TemplateRecord& it : added) {
-      database_.run("REPLACE INTO templates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      database_.run("REPLACE INTO templates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     {it.owner, it.name, it.tag, it.build, it.tree.hex(), it.settings, it.start, it.ready,
-                     it.source, number(to_epoch_ms(it.created))});
+                     it.source, number(to_epoch_ms(it.created)), it.memory.hex()});
     }
   });
+}
+
+std::vector<PoolRecord> Belongings::pools() {
+  std::vector<PoolRecord> found;
+  database_.run("SELECT * FROM pools", {}, [&](const Row& row) {
+    found.push_back({.owner = row.text(0),
+                     .name = row.text(1),
+                     .source = row.text(2),
+                     .checkpoint = row.text(3),
+                     .memory = Hash::from_hex(row.text(4)),
+                     .settings = row.text(5),
+                     .size = row.count(6),
+                     .created = WallTime(Millis(row.number(7)))});
+  });
+  return found;
+}
+
+void Belongings::put_pool(const PoolRecord& pool) {
+  database_.durable_transaction([&] {
+    database_.run("REPLACE INTO pools VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                  {pool.owner, pool.name, pool.source, pool.checkpoint, pool.memory.hex(), pool.settings,
+                   number(pool.size), number(to_epoch_ms(pool.created))});
+  });
+}
+
+void Belongings::remove_pool(const std::string& owner, const std::string& name) {
+  database_.durable_transaction(
+      [&] { database_.run("DELETE FROM pools WHERE owner = ? AND name = ?", {owner, name}); });
 }
 
 }  // namespace cubby::store

@@ -23,6 +23,10 @@ class Belongings {
   std::vector<TemplateRecord> templates();
   void change_templates(const std::vector<TemplateRecord>& removed, const std::vector<TemplateRecord>& added);
 
+  std::vector<PoolRecord> pools();
+  void put_pool(const PoolRecord& pool);
+  void remove_pool(const std::string& owner, const std::string& name);
+
  private:
   Database& database_;
 };

@@ -81,9 +81,10 @@ void Catalog::write(bool durable, const std::function<void()>& steps) {
 void Catalog::add_sandbox(const SandboxRecord& sandbox, const std::vector<Checkpoint>& history,
                           const std::vector<JobRecord>& journal, bool durable) {
   write(durable, [&] {
-    database_.run("INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, '', ?)",
-                  {sandbox.id, sandbox.owner, sandbox.name, number(to_epoch_ms(sandbox.created)),
-                   sandbox.settings, sandbox.files.directory, sandbox.files.base.hex(), sandbox.head});
+    database_.run(
+        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, '', ?, ?, 0)",
+        {sandbox.id, sandbox.owner, sandbox.name, number(to_epoch_ms(sandbox.created)), sandbox.settings,
+         sandbox.files.directory, sandbox.files.base.hex(), sandbox.head, sandbox.files.memory.hex()});
     for (const Checkpoint& checkpoint : history) checkpoints_.insert(checkpoint);
     for (const JobRecord& job : journal) put_job(job);
   });
@@ -103,7 +104,9 @@ std::vector<SandboxRecord> Catalog::sandboxes() {
                      .settings = row.text(4),
                      .files = {.directory = row.text(5),
                                .base = Hash::from_hex(row.text(6)),
-                               .seen = Hash::from_hex(row.text(7))},
+                               .seen = Hash::from_hex(row.text(7)),
+                               .memory = Hash::from_hex(row.text(9)),
+                               .is_asleep = row.number(10) != 0},
                      .head = row.text(8)});
   });
   return found;
@@ -114,15 +117,33 @@ void Catalog::set_settings(const std::string& sandbox, const std::string& settin
       [&] { database_.run("UPDATE sandboxes SET settings = ? WHERE id = ?", {settings, sandbox}); });
 }
 
+void Catalog::set_sleep(const std::string& sandbox, const Hash& memory, bool is_asleep) {
+  database_.durable_transaction([&] {
+    database_.run("UPDATE sandboxes SET memory = ?, asleep = ? WHERE id = ?",
+                  {memory.hex(), number(is_asleep), sandbox});
+  });
+}
+
+void Catalog::reassign(const SandboxRecord& sandbox, bool durable) {
+  write(durable, [&] {
+    database_.run("UPDATE sandboxes SET name = ?, created = ?, settings = ? WHERE id = ?",
+                  {sandbox.name, number(to_epoch_ms(sandbox.created)), sandbox.settings, sandbox.id});
+  });
+}
+
+void Catalog::rename_job(const std::string& sandbox, const std::string& id, const std::string& new_id) {
+  database_.run("UPDATE jobs SET id = ? WHERE id = ? AND sandbox = ?", {new_id, id, sandbox});
+}
+
 void Catalog::put_job(const JobRecord& job) {
   database_.run(R"(
       INSERT INTO jobs (id, sandbox, number, command, user, directory, terminal, started, status, exit_code, reason,
                         duration_us, cpu_us, peak_memory, output_bytes, log_bytes, service, denials, key, before)
       SELECT ?1, id, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20
       FROM sandboxes WHERE id = ?2
-      ON CONFLICT (id) DO UPDATE SET status = ?9, exit_code = ?10, reason = ?11, duration_us = ?12, cpu_us = ?13,
+      ON CONFLICT (id, sandbox) DO UPDATE SET status = ?9, exit_code = ?10, reason = ?11, duration_us = ?12, cpu_us = ?13,
                                      peak_memory = ?14, output_bytes = ?15, log_bytes = ?16, denials = ?18
-      WHERE sandbox = ?2 AND status = 'running')",
+      WHERE status = 'running')",
                 {job.id,
                  job.sandbox,
                  number(job.number),
@@ -152,19 +173,15 @@ std::vector<JobRecord> Catalog::select_jobs(const char* sql, const std::vector<V
 }
 
 std::optional<JobRecord> Catalog::job(const std::string& sandbox, const std::string& id) {
-  std::optional<JobRecord> found = find_job(id);
-  return found && found->sandbox == sandbox ? found : std::nullopt;
+  std::vector<JobRecord> found =
+      select_jobs("SELECT * FROM jobs WHERE id = ? AND sandbox = ?", {id, sandbox});
+  if (found.empty()) return std::nullopt;
+  return std::move(found.front());
 }
 
 std::vector<JobRecord> Catalog::jobs(const std::string& sandbox, std::uint64_t after, std::size_t limit) {
   return select_jobs("SELECT * FROM jobs WHERE sandbox = ? AND number > ? ORDER BY number LIMIT ?",
                      {sandbox, number(after), number(limit)});
-}
-
-std::optional<JobRecord> Catalog::find_job(const std::string& id) {
-  std::vector<JobRecord> found = select_jobs("SELECT * FROM jobs WHERE id = ?", {id});
-  if (found.empty()) return std::nullopt;
-  return std::move(found.front());
 }
 
 std::vector<JobRecord> Catalog::running_jobs(const std::string& sandbox) {

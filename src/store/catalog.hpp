@@ -34,16 +34,18 @@ class Catalog {
   // With its jobs. Its checkpoints become orphans.
   void remove_sandbox(const std::string& id, bool durable);
   std::vector<SandboxRecord> sandboxes();
-  // Durable.
+  // These two are durable.
   void set_settings(const std::string& sandbox, const std::string& settings);
+  void set_sleep(const std::string& sandbox, const Hash& memory, bool is_asleep);
+  // Its name, its settings and the time of its creation.
+  void reassign(const SandboxRecord& sandbox, bool durable);
 
   // Adds the job, or updates its outcome. Does nothing once its sandbox has been removed.
   void put_job(const JobRecord& job);
   std::optional<JobRecord> job(const std::string& sandbox, const std::string& id);
   // Oldest first, starting after the job with the number `after`.
   std::vector<JobRecord> jobs(const std::string& sandbox, std::uint64_t after, std::size_t limit);
-  // Of any sandbox.
-  std::optional<JobRecord> find_job(const std::string& id);
+  void rename_job(const std::string& sandbox, const std::string& id, const std::string& new_id);
   std::vector<JobRecord> running_jobs(const std::string& sandbox);
   // Its id; empty if the service has never run.
   std::string last_job_of(const std::string& sandbox, const std::string& service);

@@ -36,7 +36,8 @@ Checkpoint checkpoint_from(const Row& row) {
           .had_company = row.number(20) != 0,
           .state = Hash::from_hex(row.text(21)),
           .key = row.text(22),
-          .request = row.text(23)};
+          .request = row.text(23),
+          .memory = Hash::from_hex(row.text(24))};
 }
 
 Value now() {
@@ -64,7 +65,7 @@ std::optional<Checkpoint> Checkpoints::select_one(const char* sql, const std::ve
 void Checkpoints::insert(const Checkpoint& checkpoint) {
   database_.run(
       "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?)",
+      "?, ?, ?)",
       {checkpoint.id,
        checkpoint.sandbox,
        checkpoint.parent,
@@ -87,7 +88,8 @@ void Checkpoints::insert(const Checkpoint& checkpoint) {
        number(checkpoint.had_company),
        checkpoint.state.hex(),
        checkpoint.key,
-       checkpoint.request});
+       checkpoint.request,
+       checkpoint.memory.hex()});
 }
 
 void Checkpoints::add_head(const Checkpoint& checkpoint) {
@@ -105,8 +107,10 @@ void Checkpoints::move(const Checkpoint& head, bool is_new, const std::string& s
     // It may have been thinned since it was chosen.
     database_.run("UPDATE checkpoints SET tree = ?, state = ?, thinned = 0 WHERE id = ? AND thinned",
                   {head.tree.hex(), head.state.hex(), head.id});
-    database_.run("UPDATE sandboxes SET head = ?, directory = ?, base = ?, seen = '' WHERE id = ?",
-                  {head.id, files.directory, files.base.hex(), sandbox});
+    database_.run(
+        "UPDATE sandboxes SET head = ?, directory = ?, base = ?, seen = '', memory = ?, asleep = 0 WHERE id "
+        "= ?",
+        {head.id, files.directory, files.base.hex(), files.memory.hex(), sandbox});
   });
 }
 
@@ -181,7 +185,7 @@ std::uint64_t Checkpoints::stored_bytes(const std::string& sandbox) {
 
 std::vector<std::string> Checkpoints::fork_points() {
   std::vector<std::string> ids;
-  database_.run("SELECT DISTINCT parent FROM checkpoints WHERE kind = 'fork'", {},
+  database_.run("SELECT parent FROM checkpoints WHERE kind = 'fork' UNION SELECT checkpoint FROM pools", {},
                 [&](const Row& row) { ids.push_back(row.text(0)); });
   return ids;
 }
@@ -201,6 +205,7 @@ void Checkpoints::remove_orphans() {
       WITH RECURSIVE inherited (id) AS (
         SELECT parent FROM checkpoints WHERE sandbox IN (SELECT id FROM sandboxes)
         UNION SELECT head FROM sandboxes
+        UNION SELECT checkpoint FROM pools
         UNION SELECT parent FROM checkpoints JOIN inherited USING (id))
       DELETE FROM checkpoints WHERE sandbox NOT IN (SELECT id FROM sandboxes) AND id NOT IN inherited)");
 }
@@ -213,7 +218,9 @@ std::vector<Hash> Checkpoints::roots() {
                    UNION SELECT base FROM sandboxes UNION SELECT seen FROM sandboxes
                    UNION SELECT tree FROM images UNION SELECT tree FROM steps
                    UNION SELECT state FROM checkpoints UNION SELECT tree FROM spaces
-                   UNION SELECT tree FROM templates)",
+                   UNION SELECT tree FROM templates UNION SELECT memory FROM templates
+                   UNION SELECT memory FROM checkpoints UNION SELECT memory FROM sandboxes
+                   UNION SELECT memory FROM pools)",
       {}, [&](const Row& row) { trees.push_back(Hash::from_hex(row.text(0))); });
   return trees;
 }

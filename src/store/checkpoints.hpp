@@ -40,6 +40,7 @@ class Checkpoints {
   std::vector<Checkpoint> own(const std::string& sandbox);
   // What those that are not thinned added to the store, and a little for each record.
   std::uint64_t stored_bytes(const std::string& sandbox);
+  // Those of pools too.
   std::vector<std::string> fork_points();
 
   // Drops their trees, unless one has become a head.

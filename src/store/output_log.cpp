@@ -131,6 +131,16 @@ std::vector<wire::Chunk> OutputLogReader::read(std::uint64_t offset) {
   return {};
 }
 
+void copy_output_log(int from_dir, const std::string& from, int to_dir, const std::string& to) {
+  remove_output_log(to_dir, to);
+  for (const char* part : kParts) {
+    if (const auto contents = read_file_if_exists(from_dir, from + part)) {
+      make_dir(to_dir, dir_name(to), 0700);
+      write_file(to_dir, to + part, *contents, 0600);
+    }
+  }
+}
+
 void remove_output_log(int dir, const std::string& prefix) {
   for (const char* suffix : kParts) ::unlinkat(dir, (prefix + suffix).c_str(), 0);
 }

@@ -55,6 +55,8 @@ class OutputLogReader {
   std::uint64_t position_ = 0;
 };
 
+// Replaces one log with a copy of another.
+void copy_output_log(int from_dir, const std::string& from, int to_dir, const std::string& to);
 void remove_output_log(int dir, const std::string& prefix);
 
 }  // namespace cubby::store

@@ -23,6 +23,9 @@ struct SandboxFiles {
   Hash base;
   // What they were when it stopped, if that differs from its head in something that makes no checkpoint.
   Hash seen;
+  // The processes that belong with them, while no machine runs on them.
+  Hash memory;
+  bool is_asleep = false;  // so nothing but a demand is to start it
 };
 
 struct SandboxRecord {
@@ -79,11 +82,12 @@ struct Checkpoint {
   // A job's key: on a `progress` that claims it, with a digest of the command, and on the job's `command`.
   std::string key;
   std::string request;
+  Hash memory;  // of the same instant
 
   static auto fields(auto& m) {
     return std::tie(m.id, m.sandbox, m.parent, m.previous, m.kind, m.label, m.created_ms, m.tree,
                     m.is_thinned, m.image, m.command, m.job, m.exit_code, m.jobs, m.files, m.bytes, m.stored,
-                    m.folder, m.shared, m.had_company, m.state, m.key, m.request);
+                    m.folder, m.shared, m.had_company, m.state, m.key, m.request, m.memory);
   }
   WallTime created() const { return WallTime(Millis(created_ms)); }
   bool is_automatic() const { return kind >= Kind::command && kind <= Kind::restore; }
@@ -177,6 +181,19 @@ struct TemplateRecord {
   std::string start;
   std::string ready;
   std::string source;  // for a snapshot, its sandbox
+  WallTime created;
+  Hash memory;
+};
+
+// Ready copies of a checkpoint.
+struct PoolRecord {
+  std::string owner;
+  std::string name;
+  std::string source;  // the name of that sandbox
+  std::string checkpoint;
+  Hash memory;
+  std::string settings;
+  std::uint64_t size = 0;
   WallTime created;
 };
 

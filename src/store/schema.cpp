@@ -194,6 +194,55 @@ std::span<const std::string_view> migrations() {
     ALTER TABLE secrets ADD version INTEGER NOT NULL DEFAULT 1;
     ALTER TABLE secrets ADD note TEXT NOT NULL DEFAULT '';
     UPDATE secrets SET created = updated;
+  )",
+                                                                  R"(
+    CREATE TABLE pools (
+      owner      TEXT NOT NULL,
+      name       TEXT NOT NULL,
+      source     TEXT NOT NULL,
+      checkpoint TEXT NOT NULL,
+      memory     TEXT NOT NULL,
+      settings   TEXT NOT NULL,
+      size       INTEGER NOT NULL,
+      created    INTEGER NOT NULL,
+      PRIMARY KEY (owner, name)
+    ) STRICT;
+    ALTER TABLE checkpoints ADD memory TEXT NOT NULL DEFAULT '';
+    ALTER TABLE templates ADD memory TEXT NOT NULL DEFAULT '';
+    ALTER TABLE sandboxes ADD memory TEXT NOT NULL DEFAULT '';
+    ALTER TABLE sandboxes ADD asleep INTEGER NOT NULL DEFAULT 0;
+
+    -- A job that is running goes on in each fork that has its memory, under the same id.
+    CREATE TABLE new_jobs (
+      id           TEXT NOT NULL,
+      sandbox      TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+      number       INTEGER NOT NULL,
+      command      TEXT NOT NULL,
+      user         TEXT NOT NULL,
+      directory    TEXT NOT NULL,
+      terminal     INTEGER NOT NULL,
+      started      INTEGER NOT NULL,
+      status       TEXT NOT NULL,
+      exit_code    INTEGER NOT NULL,
+      reason       TEXT NOT NULL,
+      duration_us  INTEGER NOT NULL,
+      cpu_us       INTEGER NOT NULL,
+      peak_memory  INTEGER NOT NULL,
+      output_bytes INTEGER NOT NULL,
+      log_bytes    INTEGER NOT NULL,
+      service      TEXT NOT NULL,
+      denials      BLOB NOT NULL,
+      key          TEXT NOT NULL,
+      before       TEXT NOT NULL,
+      PRIMARY KEY (id, sandbox)
+    ) STRICT;
+    INSERT INTO new_jobs SELECT * FROM jobs;
+    DROP TABLE jobs;
+    ALTER TABLE new_jobs RENAME TO jobs;
+    CREATE INDEX jobs_in_order ON jobs (sandbox, number);
+    CREATE INDEX jobs_with_logs ON jobs (sandbox, number, log_bytes) WHERE log_bytes > 0;
+    CREATE INDEX jobs_running ON jobs (sandbox) WHERE status = 'running';
+    CREATE INDEX jobs_of_services ON jobs (sandbox, service, number) WHERE service != '';
   )"});
   return kSteps;
 }

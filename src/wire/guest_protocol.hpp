@@ -13,19 +13,33 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/inet.hpp"
 #include "base/units.hpp"
 #include "wire/output_buffer.hpp"
 
 namespace cubby::wire {
 
 constexpr std::uint32_t kProtocolVersion = 1;
-// The guest's end of the channel.
+// The guest's end of the channel. A socket that is passed over it takes its place.
 constexpr int kGuestChannelFd = 3;
 // A socket that listens at home::kInsideSocket.
 constexpr int kGuestDoorFd = 4;
 // With the argument kHelpsRenames: the listener of a filter that holds every rename.
 constexpr int kGuestRenamesFd = 5;
 constexpr std::string_view kHelpsRenames = "--renames";
+// With this argument the guest runs on a kernel of its own, where the daemon can prepare nothing. Its channel
+// is stdin, it makes the directories that kRunDirectories lists, and it relays connections.
+constexpr std::string_view kOwnKernel = "--own-kernel";
+// MODE:UID:GID:PATH for each, in decimal and followed by a zero byte.
+constexpr const char* kRunDirectories = "/run/cubby/directories";
+
+// Inside every machine.
+constexpr Address kOwnAddress = Address::v4(0xC612'0001);  // 198.18.0.1
+// Where a guest relays. The first two bytes of a connection there are a port, high byte first. The guest
+// answers with one byte once it has reached that port in the sandbox, or else closes.
+constexpr Endpoint kRelay{.address = kOwnAddress, .port = 4};
+// What a guest dials for a connection to a port that it forwards.
+constexpr Address kForwarded = Address::v4(0xC612'0005);
 constexpr std::size_t kMaxMessageToGuest = 8_MiB;
 constexpr std::size_t kMaxMessageFromGuest = 256_KiB;
 // How much input may be on its way to one task.
@@ -177,6 +191,26 @@ struct HoldTime {
   static auto fields(auto& m) { return std::tie(m.is_held); }
 };
 
+// Holds time, and is answered by Settled. The guest has then read all that came before.
+struct Settle {
+  static constexpr std::uint8_t kType = 14;
+  static auto fields(auto& /*m*/) { return std::tie(); }
+};
+
+// For a guest on its own kernel, as is the next.
+struct Rename {
+  static constexpr std::uint8_t kType = 15;
+  std::string hostname;
+  static auto fields(auto& m) { return std::tie(m.hostname); }
+};
+
+// All the ports of loopback that lead to the gateway.
+struct Forward {
+  static constexpr std::uint8_t kType = 16;
+  std::vector<std::uint16_t> ports;
+  static auto fields(auto& m) { return std::tie(m.ports); }
+};
+
 // ---- From the guest
 
 struct Resume {
@@ -258,6 +292,21 @@ struct Killed {
 struct Knock {
   static constexpr std::uint8_t kType = 71;
   static auto fields(auto& /*m*/) { return std::tie(); }
+};
+
+// The processes that belong to no running task. It comes whenever that changes, and ahead of an Exit.
+struct Census {
+  static constexpr std::uint8_t kType = 72;
+  std::vector<TaskId> lingering;  // tasks that have ended, and have left some behind
+  bool has_strays = false;
+  static auto fields(auto& m) { return std::tie(m.lingering, m.has_strays); }
+  bool operator==(const Census&) const = default;
+};
+
+struct Settled {
+  static constexpr std::uint8_t kType = 73;
+  bool is_empty = false;  // it has no task, no process and no file in memory, so a new guest would do as well
+  static auto fields(auto& m) { return std::tie(m.is_empty); }
 };
 
 // ---- Records in the output of file operations, framed like messages

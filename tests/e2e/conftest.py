@@ -17,10 +17,12 @@ from world import World
 
 # Ordinary users for a test run by root. They exist only in a mount namespace that each command makes for itself.
 USERS = {"one id": 61001, "subordinate ids": 61002}
+TIERS = ("container", "gvisor")
 numbers = itertools.count()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--tier", choices=TIERS, help="run every test on this tier, and not only those of the contract")
     parser.addoption("--full", action="store_true", help="run the slow tests too, and the full counts")
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run about one test in N, always the same ones")
 
@@ -59,12 +61,20 @@ def scratch():
     subprocess.run(["rm", "-rf", path], check=True)
 
 
+def link_or_copy(source, target):
+    """Other users may not be able to enter the checkout."""
+    if subprocess.run(["cp", "-rlH", source, target], capture_output=True).returncode != 0:
+        shutil.copytree(source, target, dirs_exist_ok=True)
+
+
 @pytest.fixture(scope="session")
 def programs(scratch):
     built = Path(os.environ.get("CUBBY_BIN", ROOT / "build/release/bin"))
     (scratch / "bin").mkdir()
     for name in ("cubby", "cubbyd", "cubby-guest", "cubby-keeper"):
         shutil.copy(built / name, scratch / "bin")
+    if (built / "runtimes").exists():
+        link_or_copy(built / "runtimes", scratch / "bin/runtimes")
     return scratch / "bin"
 
 
@@ -80,7 +90,17 @@ def as_user(scratch, uid):
     return ["unshare", "--mount", "sh", "-ec", script, "sh"]
 
 
-def make_home(scratch, programs, user="self", name="home"):
+def make_home(scratch, programs, user="self", name="home", tier="container"):
+    home = home_of(scratch, programs, user, name)
+    if tier != "container":
+        if not shutil.which("runsc", path=f"{programs}/runtimes:{SYSTEM_PATH}"):
+            pytest.skip("runsc is not installed")
+        home.tier = tier
+        home.configure("")
+    return home
+
+
+def home_of(scratch, programs, user, name):
     parent = scratch / f"user-{next(numbers)}"
     parent.mkdir()
     if user == "self":
@@ -101,11 +121,11 @@ def make_home(scratch, programs, user="self", name="home"):
 def shared_homes(scratch, programs):
     homes = {}
 
-    def get(user):
-        if user not in homes:
-            homes[user] = make_home(scratch, programs, user)
-            homes[user].status()
-        return homes[user]
+    def get(user, tier):
+        if (user, tier) not in homes:
+            homes[user, tier] = make_home(scratch, programs, user, tier=tier)
+            homes[user, tier].status()
+        return homes[user, tier]
 
     yield get
     for home in homes.values():
@@ -118,24 +138,34 @@ def user():
     return "self"
 
 
+@pytest.fixture
+def tier(request):
+    """Where sandboxes run by default. `every_tier` overrides it."""
+    return request.config.getoption("--tier") or "container"
+
+
 def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_tier") and "tier" in metafunc.fixturenames:
+        metafunc.parametrize(
+            "tier", [metafunc.config.getoption("--tier")] if metafunc.config.getoption("--tier") else TIERS
+        )
     if metafunc.definition.get_closest_marker("every_user"):
         metafunc.parametrize("user", ["self", *USERS])
 
 
 @pytest.fixture
-def cubby(shared_homes, user):
+def cubby(shared_homes, user, tier):
     """A daemon that other tests share."""
-    home = shared_homes(user)
+    home = shared_homes(user, tier)
     yield home
     if names := home.names():
         home("rm", "--force", *names)
 
 
 @pytest.fixture
-def fresh(scratch, programs, user):
+def fresh(scratch, programs, user, tier):
     """A home of the test's own, with no daemon yet. Its path is as awkward as a path can be."""
-    home = make_home(scratch, programs, user, name="a home, with: " + "long " * 30)
+    home = make_home(scratch, programs, user, name="a home, with: " + "long " * 30, tier=tier)
     yield home
     home.shut_down()
 
@@ -185,6 +215,20 @@ def needs():
                 pytest.skip(f"{name} is not installed")
 
     return check
+
+
+@pytest.fixture
+def needs_tier(shared_homes):
+    def check(name, member="problem"):
+        if problem := shared_homes("self", "container").status()["tiers"][name][member]:
+            pytest.skip(problem)
+
+    return check
+
+
+@pytest.fixture
+def needs_memory(needs_tier, tier):
+    needs_tier(tier, "memory_problem")
 
 
 @pytest.fixture

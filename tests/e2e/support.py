@@ -11,10 +11,13 @@ import subprocess
 import time
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 ROOT = Path(__file__).resolve().parents[2]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = 60
 OVERLAYFS_MAGIC = "794c7630"
+GOFER_MAGIC = "1021997"
 # The size of a process then says more about the sanitizer's allocator than about the program.
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
@@ -41,6 +44,16 @@ def write(directory, files):
 
 def as_lines(changes):
     return [f"{change['change'][0].upper()} {change['path']}" for change in changes]
+
+
+def metrics_of(cubby):
+    """As Prometheus's own parser reads them."""
+    found = {}
+    for family in text_string_to_metric_families(cubby.api("GET", "/metrics").decode()):
+        for sample in family.samples:
+            labels = ",".join(f'{name}="{value}"' for name, value in sample.labels.items())
+            found[sample.name + (labels and f"{{{labels}}}")] = sample.value
+    return found
 
 
 def descendants(pid):
@@ -117,6 +130,7 @@ class Cubby:
     """One CUBBY_HOME. `wrapper` is a command that runs the client as another user."""
 
     def __init__(self, program, home, wrapper=(), uid=None):
+        self.tier = "container"
         self.program = program
         self.home = home
         self.wrapper = list(wrapper)
@@ -181,8 +195,10 @@ class Cubby:
 
     def configure(self, text):
         """Before the daemon starts."""
-        self.home.mkdir(mode=0o700)
-        (self.home / "config.yaml").write_text(text)
+        self.home.mkdir(mode=0o700, exist_ok=True)
+        (self.home / "config.yaml").write_text(
+            text + ("" if self.tier == "container" else f"\ndefault_isolation: {self.tier}\n")
+        )
         os.chown(self.home, self.uid, -1)
 
     def on_host(self, script, directory):
@@ -226,6 +242,9 @@ class Box:
 
     def adopt(self, cubby, name):
         self.cubby, self.name, self.path = cubby, name, f"/v1/sandboxes/{name}"
+        if cubby.json("inspect", name)["isolation"] == "gvisor":
+            assert self.sh("cat /proc/1/comm; stat -f -c %t /").split() == ["cubby-guest", GOFER_MAGIC]
+            return
         kinds = ("mnt", "pid", "net", "user")
         script = f"for kind in {' '.join(kinds)}; do readlink /proc/self/ns/$kind; done; stat -L -f -c %t / /bin"
         *namespaces, root, programs = self.sh(script).split()
@@ -254,12 +273,16 @@ class Box:
     def job(self, job):
         return self.cubby.api("GET", f"{self.path}/jobs/{job}")
 
+    def state(self):
+        return self.cubby.api("GET", self.path)["state"]
+
     def last_jobs(self, count):
         return [job["job"] for job in self.cubby.api("GET", f"{self.path}/jobs?last={count}")]
 
     def guest_root(self):
         """The sandbox's files, as the host reaches them."""
         roots = [Path(f"/proc/{pid}/root") for pid in self.cubby.processes("cubby-guest")]
+        roots += [Path(f"/proc/{pid}/root/bundle/root") for pid in self.cubby.processes("cubby-warden")]
         names = [root / "run/cubby/hostname" for root in roots]
         return next(name.parents[2] for name in names if name.exists() and name.read_text() == f"{self.name}\n")
 

@@ -191,7 +191,7 @@ def test_a_daemon_whose_socket_is_deleted_stops(fresh):
     processes = Processes(fresh.processes())
     (fresh.home / "cubby.sock").unlink()
     processes.wait()
-    assert fresh.json("inspect", "box")["state"] == "stopped"
+    assert fresh.json("inspect", "box")["state"] in {"hibernated", "stopped"}
 
 
 def test_a_request_that_a_dying_daemon_never_read_goes_to_the_next_one_and_runs_once(fresh):

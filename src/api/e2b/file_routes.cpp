@@ -3,6 +3,7 @@
 
 #include "api/e2b/loan.hpp"
 #include "base/fs.hpp"
+#include "engine/file_attributes.hpp"
 #include "http/multipart.hpp"
 
 namespace cubby::api::e2b {
@@ -94,14 +95,20 @@ Task<Json> store_file(Call& call, Account account, std::string given, Upload con
                                .overrides_permissions = true};
   Json view{{"name", base_name(path)}, {"path", path}, {"type", "file"}};
   constexpr std::string_view kHeader = "x-metadata-";
+  const bool is_set_from_outside = call.inside->capabilities().has_own_kernel;
+  std::vector<wire::Attribute> attributes;
   for (const auto& [header, value] : call.exchange.head().headers) {
     if (!to_lower(header).starts_with(kHeader)) continue;
     const std::string name = to_lower(header).substr(kHeader.size());
-    request.options.push_back(fmt::format("{}={}", name, value));
+    if (!is_set_from_outside) request.options.push_back(fmt::format("{}={}", name, value));
+    attributes.push_back({.name = name, .value = value});
     view["metadata"][name] = value;
   }
   const auto operation = co_await call.inside->start_file_operation(std::move(request));
   co_await operation->upload(std::move(contents));
+  if (is_set_from_outside)
+    co_await engine::replace_attributes(call.engine, call.inside, path, std::string(kMetadataPrefix),
+                                        attributes);
   co_return view;
 }
 

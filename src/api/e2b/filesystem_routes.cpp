@@ -7,6 +7,7 @@
 #include "api/e2b/rpc.hpp"
 #include "base/fs.hpp"
 #include "base/random.hpp"
+#include "engine/file_attributes.hpp"
 #include "wire/guest_frames.hpp"
 
 namespace cubby::api::e2b {
@@ -18,6 +19,7 @@ struct Watcher {
     return std::exchange(events, Json::array());
   }
 
+  engine::Engine* engine = nullptr;
   engine::SandboxPtr sandbox;
   std::string directory;
   bool wants_entries = false;
@@ -69,23 +71,26 @@ Json entry_view(const wire::FileInfo& file) {
 }
 
 // At depth 0, the file itself.
-Task<Json> survey(engine::SandboxPtr sandbox, std::string path, std::uint64_t depth) {
+Task<Json> survey(engine::Engine& engine, engine::SandboxPtr sandbox, std::string path, std::uint64_t depth) {
   sandbox::FileRequest request{
       .operation = Operation::survey, .path = path, .options = {std::to_string(depth)}};
   const auto operation = co_await sandbox->start_file_operation(std::move(request));
   wire::FrameReader records(wire::kMaxMessageFromGuest);
   records.feed(co_await operation->read_all(kMaxListing));
+  std::vector<wire::FileInfo> files;
+  while (const auto record = records.next()) files.push_back(wire::decode<wire::FileInfo>(record->payload));
+  if (sandbox->capabilities().has_own_kernel)
+    co_await engine::read_attributes(engine, sandbox, std::string(kMetadataPrefix), files);
   Json entries = Json::array();
-  while (const auto record = records.next())
-    entries.push_back(entry_view(wire::decode<wire::FileInfo>(record->payload)));
+  for (const wire::FileInfo& file : files) entries.push_back(entry_view(file));
   if (depth == 0 && entries.empty()) fail(Errc::unavailable, "the sandbox did not describe {}", path);
   co_return depth == 0 ? entries[0] : entries;
 }
 
 // Null if there is no such file.
-Task<Json> describe(engine::SandboxPtr sandbox, std::string path) {
+Task<Json> describe(engine::Engine& engine, engine::SandboxPtr sandbox, std::string path) {
   try {
-    co_return co_await survey(std::move(sandbox), std::move(path), 0);
+    co_return co_await survey(engine, std::move(sandbox), std::move(path), 0);
   } catch (const Error& error) {
     if (error.code() != Errc::not_found) throw;
     co_return Json();
@@ -108,7 +113,7 @@ Task<Subject> subject_of(Call& call, Task<JsonInput> reading, std::string key = 
 
 Task<> reply_with(Call& call, std::string member, std::string path, std::uint64_t depth = 0) {
   Json view;
-  view[member] = co_await survey(call.inside, std::move(path), depth);
+  view[member] = co_await survey(call.engine, call.inside, std::move(path), depth);
   co_await call.reply(200, line(view));
 }
 
@@ -130,7 +135,7 @@ Task<> list_directory(Call& call) {
 
 Task<> make_directory(Call& call) {
   const Subject subject = co_await subject_of(call, call.read_json());
-  const Json old = co_await describe(call.inside, subject.path);
+  const Json old = co_await describe(call.engine, call.inside, subject.path);
   if (!old.is_null()) {
     fail(old.at("type") == "FILE_TYPE_DIRECTORY" ? Errc::already_exists : Errc::invalid_argument,
          "{} exists already", subject.path);
@@ -174,7 +179,7 @@ const char* event_type(const wire::FileEvent& event) {
 }
 
 Task<> add_entry(const Watcher& watcher, std::string name, Json& event) {
-  Json entry = co_await describe(watcher.sandbox, join_path(watcher.directory, name));
+  Json entry = co_await describe(*watcher.engine, watcher.sandbox, join_path(watcher.directory, name));
   if (!entry.is_null()) event["entry"] = std::move(entry);
 }
 
@@ -201,6 +206,7 @@ Task<bool> gather(Watcher& watcher) {
 // It misses no change that is made after this returns.
 Task<std::shared_ptr<Watcher>> start_watching(Call& call, Subject subject) {
   const auto watcher = std::make_shared<Watcher>();
+  watcher->engine = &call.engine;
   watcher->sandbox = call.inside;
   watcher->directory = subject.path;
   watcher->wants_entries = subject.json.flag("includeEntry");

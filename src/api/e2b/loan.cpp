@@ -101,6 +101,7 @@ Task<> boot(const Site& site, Lent lent, bool is_new) {
     memory.booted.notify();
   }};
   co_await lent.sandbox->start();
+  if (lent.sandbox->has_kept_processes()) co_return;
   const std::exception_ptr failure =
       co_await attempt(engine::start_template(lent.sandbox, lent.loan.start, lent.loan.ready));
   if (!failure) co_return;
@@ -126,6 +127,11 @@ Json handle_view(const Call& call, const Lent& lent) {
           {"envdAccessToken", token_for(call.engine, call.tenant.key, Token::access, id)},
           {"trafficAccessToken", token_for(call.engine, call.tenant.key, Token::traffic, id)},
           {"domain", call.site.domain}};
+}
+
+sandbox::WithMemory read_memory(JsonInput& json) {
+  if (!json.find("memory")) return sandbox::WithMemory::if_possible;
+  return json.flag("memory") ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
 }
 
 unsigned cpu_count(const isolation::Limits& limits) {

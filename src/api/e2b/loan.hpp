@@ -66,6 +66,8 @@ Task<> reach(const Site& site, Lent lent);
 
 // What creating or connecting answers.
 Json handle_view(const Call& call, const Lent& lent);
+// The member `memory` of a request for a snapshot or a fork.
+sandbox::WithMemory read_memory(JsonInput& json);
 unsigned cpu_count(const isolation::Limits& limits);
 
 // The user whom a call to a sandbox's own daemon names, or the template's.

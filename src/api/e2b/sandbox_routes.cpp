@@ -84,7 +84,7 @@ Task<> give_time(engine::SandboxPtr sandbox, Millis span, bool only_extends) {
   co_await sandbox->change_lease(edit);
 }
 
-// A new sandbox has only its files, so this starts what its template does.
+// Starts what its template does, unless it came with its processes.
 Task<> bring_up(const Site& site, Lent lent, Millis span) {
   Rollback discard{[&] { site.engine.discard(lent.sandbox); }};
   co_await boot(site, lent, /*is_new=*/true);
@@ -107,8 +107,10 @@ Task<> create(Call& call) {
   if (const auto earlier = made_before(call, loan))
     co_return co_await call.reply(201, line(handle_view(call, *earlier)));
 
-  engine::NewSandbox request{
-      .owner = call.tenant.owner, .settings = from.mould.settings, .tree = from.mould.tree};
+  engine::NewSandbox request{.owner = call.tenant.owner,
+                             .settings = from.mould.settings,
+                             .tree = from.mould.tree,
+                             .memory = from.memory};
   read_settings(call, json, loan, request.settings);
   Lease lease = read_lease(json, call.request.path[0] == "v2" ? kUsualSpan : kOldUsualSpan, loan);
   lease.note = loan.note();
@@ -171,7 +173,7 @@ Task<> fork(Call& call) {
     settings.lease->end = wall_now() + lease.span + (parent.loan.ready.empty() ? 0s : 60s);
   };
   const std::vector<engine::SandboxPtr> forks =
-      co_await call.engine.fork(parent.sandbox, std::nullopt, unnamed, lend);
+      co_await call.engine.fork(parent.sandbox, std::nullopt, unnamed, lend, read_memory(json));
 
   Json results = Json::array();
   const auto finish = [&](Lent lent) -> Task<> {

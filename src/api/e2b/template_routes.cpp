@@ -120,7 +120,7 @@ Task<> create_snapshot(Call& call) {
   const TemplateName name = own_name(json.text("name", "snapshot-" + random_id()));
   const std::string tag = name.tag.empty() ? engine::kDefaultTag : name.tag;
   Template made{.record = {.name = name.name, .start = lent.loan.start, .ready = lent.loan.ready}};
-  co_await engine::snapshot_as_template(call.engine, lent.sandbox, std::move(made), tag);
+  co_await engine::snapshot_as_template(call.engine, lent.sandbox, std::move(made), tag, read_memory(json));
   co_await call.reply(201, snapshot_view(name.name, tag));
 }
 

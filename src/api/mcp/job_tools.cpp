@@ -181,7 +181,7 @@ Task<Result> output(Use& use) {
   std::uint64_t offset = use.arguments.count("offset", kMaxSize).value_or(0);
   const auto wait = std::chrono::seconds(use.arguments.count("wait_seconds", 3600).value_or(0));
   const SandboxPtr sandbox = co_await use.sandbox();
-  const JobPtr job = co_await sandbox->journal().find(id);
+  const JobPtr job = co_await sandbox->reach_job(id);
   if (!job->running() && offset > job->record().output_bytes)
     fail(Errc::invalid_argument, "the job's output ends at offset {}", job->record().output_bytes);
   std::string text;
@@ -206,7 +206,7 @@ Task<Result> output(Use& use) {
 Task<Result> kill(Use& use) {
   const std::string id = use.arguments.require("job").string();
   const SandboxPtr sandbox = co_await use.sandbox();
-  const JobPtr job = co_await sandbox->journal().find(id);
+  const JobPtr job = co_await sandbox->reach_job(id);
   co_await sandbox->kill_job(job);
   co_return Result{
       .text = fmt::format("Job {} and all that it started have ended: {}.", id, status_line(job->record()))};

@@ -103,8 +103,9 @@ std::string describe(const Caller& caller, const engine::Sandbox& sandbox) {
   for (const std::string& secret : settings.network.secrets)
     hosts.push_back("the hosts of the secret $" + secret);
   std::string text =
-      fmt::format("{}{}: {}, image {}, directory {}, may reach {}\n", sandbox.record().name,
+      fmt::format("{}{}: {}, {}, image {}, directory {}, may reach {}\n", sandbox.record().name,
                   sandbox.record().name == default_name(caller) ? " (default)" : "", sandbox.state(),
+                  sandbox.capabilities().has_own_kernel ? "on a kernel of its own" : "on the host's kernel",
                   settings.image ? settings.image->name : "host", settings.directory,
                   hosts.empty() ? "no host" : join(hosts, ", ").substr(0, 2000));
   for (const store::JobRecord& job : sandbox.journal().running_jobs())

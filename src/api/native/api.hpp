@@ -58,6 +58,8 @@ std::vector<Route> service_routes();
 std::vector<Route> credential_routes();
 std::vector<Route> state_routes();
 std::vector<Route> agent_routes();
+std::vector<Route> sleep_routes();
+std::vector<Route> metrics_routes();
 const std::vector<Route>& all_routes();
 
 class NativeApi final : public http::Handler {

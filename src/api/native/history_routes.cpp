@@ -29,10 +29,11 @@ Task<> make_checkpoint(Call& call) {
   JsonInput json = co_await call.read_json();
   std::string label;
   if (const auto given = json.find("label")) sandbox::check_label(label = given->string());
+  const bool with_memory = json.flag("memory");
   json.expect_no_more();
   const engine::SandboxPtr sandbox = call.sandbox();
   if (call.is_inside()) co_await sandbox->check_allowance();
-  const store::Checkpoint checkpoint = co_await sandbox->checkpoint(std::move(label));
+  const store::Checkpoint checkpoint = co_await sandbox->checkpoint(std::move(label), with_memory);
   co_await call.reply(201, checkpoint_view(*sandbox, checkpoint));
 }
 
@@ -53,7 +54,8 @@ Task<> go_back(Call& call, bool is_undo) {
   // The agent's documents are not the sandbox's to change.
   Sandbox::Return request{.discards = json.flag("discard"),
                           .inside = call.is_inside(),
-                          .keeps_state = json.flag("keep_state") || call.is_inside()};
+                          .keeps_state = json.flag("keep_state") || call.is_inside(),
+                          .is_files_only = json.flag("files_only")};
   if (!is_undo) request.reference = json.require("checkpoint").string();
   if (const auto paths = json.find("paths")) {
     for (const JsonInput& path : paths->elements()) request.paths.push_back(path.bytes());
@@ -68,6 +70,7 @@ Task<> go_back(Call& call, bool is_undo) {
   if (request.inside) co_await sandbox->check_allowance();
   const Sandbox::Returned returned = co_await sandbox->go_back(std::move(request));
   co_await call.warn_of_image(returned.target);
+  call.warn(sandbox->take_notice());
   co_await call.reply(200, return_view(*sandbox, returned));
 }
 
@@ -90,8 +93,21 @@ Task<> fork(Call& call) {
   }
   std::optional<std::string> reference;
   if (const auto given = json.find("checkpoint")) reference = given->string();
+  const auto memory = json.flag("memory") ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
+  std::function<void(sandbox::Settings&)> adjust;
+  if (const auto given = json.find("isolation")) {
+    adjust = [tier = isolation::parse_kind(given->string())](sandbox::Settings& settings) {
+      settings.isolation = tier;
+    };
+    sandbox::check_name(names.back());
+  }
   json.expect_no_more();
-  const std::vector<engine::SandboxPtr> forks = co_await call.engine.fork(call.sandbox(), reference, names);
+
+  const std::vector<engine::SandboxPtr> forks =
+      co_await call.engine.fork(call.sandbox(), reference, names, adjust, memory);
+  std::string notice;
+  for (const engine::SandboxPtr& sandbox : forks) notice = std::max(notice, sandbox->take_notice());
+  call.warn(notice);
   co_await call.warn_of_image(forks.at(0)->recorder().head());
   std::vector<std::string> views;
   views.reserve(forks.size());
@@ -101,7 +117,8 @@ Task<> fork(Call& call) {
 
 Task<> export_sandbox(Call& call) {
   const std::string type = "application/vnd.cubby.export";
-  co_await engine::export_sandbox(call.engine, call.sandbox(), call.download(type));
+  co_await engine::export_sandbox(call.engine, call.sandbox(), call.query_flag("memory"),
+                                  call.download(type));
   co_await call.end_download(type);
 }
 
@@ -115,8 +132,10 @@ Task<> export_image(Call& call) {
 
 Task<> import_sandbox(Call& call) {
   const Upload body = [&] { return call.exchange.read(); };
-  const engine::Imported imported =
-      co_await engine::import_sandbox(call.engine, call.owner, call.query("name"), body);
+  engine::Import request{
+      .owner = call.owner, .name = call.query("name"), .trusts_memory = call.query_flag("trust_memory")};
+  if (const auto tier = call.query("isolation")) request.isolation = isolation::parse_kind(*tier);
+  const engine::Imported imported = co_await engine::import_sandbox(call.engine, std::move(request), body);
   call.warn(join(imported.warnings, "; "));
   co_await call.reply(201, sandbox_view(call.engine, *imported.sandbox));
 }
@@ -142,9 +161,9 @@ std::vector<Route> history_routes() {
           {"POST", "/v1/sandboxes/{sandbox}/restore", restore, {}, kInside},
           {"POST", "/v1/sandboxes/{sandbox}/undo", undo, {}, kInside},
           {"POST", "/v1/sandboxes/{sandbox}/fork", fork},
-          {"GET", "/v1/sandboxes/{sandbox}/export", export_sandbox},
+          {"GET", "/v1/sandboxes/{sandbox}/export", export_sandbox, {"memory"}},
           {"GET", "/v1/sandboxes/{sandbox}/oci", export_image, {"at"}},
-          {"POST", "/v1/import", import_sandbox, {"name"}},
+          {"POST", "/v1/import", import_sandbox, {"name", "isolation", "trust_memory"}},
           {"POST", "/v1/gc", collect, {"caches"}, Audience::admins},
           {"POST", "/v1/fsck", check_store, {}, Audience::admins}};
 }

@@ -26,6 +26,7 @@ Json checkpoint_json(const engine::Sandbox& sandbox, const Checkpoint& checkpoin
           {"files", checkpoint.files},
           {"bytes", checkpoint.bytes},
           {"stored_bytes", checkpoint.stored},
+          {"memory", static_cast<bool>(checkpoint.memory)},
           {"thinned", checkpoint.is_thinned},
           {"current", checkpoint.id == sandbox.recorder().head().id}};
 }

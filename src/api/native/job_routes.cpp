@@ -14,7 +14,9 @@ namespace {
 using sandbox::Job;
 
 Task<std::shared_ptr<Job>> find_job(Call& call, engine::SandboxPtr sandbox) {
-  co_return co_await sandbox->journal().find(call.parameters.at("job"));
+  const std::shared_ptr<Job> job = co_await sandbox->reach_job(call.parameters.at("job"));
+  call.warn(sandbox->take_notice());
+  co_return job;
 }
 
 // `before_answer` runs just before the result is sent, or for a detached job, its id.
@@ -22,6 +24,7 @@ Task<> start_and_answer(Call& call, RequestBody& body, engine::SandboxPtr sandbo
                         std::function<void()> before_answer) {
   request.command.wants_changes = !request.detach && !accepts_frames(call);
   auto started = co_await sandbox->start_job(request.command);
+  call.warn(sandbox->take_notice());
   // The input was the first request's to give.
   if (started.is_repeat) request.input.reset();
   if (request.detach) {
@@ -104,7 +107,7 @@ Task<> list_jobs(Call& call) {
 
 Task<> get_job(Call& call) {
   const engine::SandboxPtr sandbox = call.sandbox();
-  const auto job = co_await find_job(call, sandbox);
+  const auto job = co_await sandbox->journal().find(call.parameters.at("job"));
   if (!job->running()) co_await job->finished();
   co_await call.reply(200, job_view(*sandbox, job->record()));
 }

@@ -83,8 +83,13 @@ std::string service_view(const engine::Sandbox& sandbox, const sandbox::Service&
   const sandbox::Services::Status status = found != nullptr ? *found : sandbox::Services::Status();
   const char* state = status.problem.empty() ? "starting" : "restarting";
   if (status.is_running()) state = service.port == 0 || answers ? "ready" : "starting";
+  if (service.every.count() != 0) state = status.is_running() ? "running" : "scheduled";
+  if (!sandbox.is_running()) state = "stopped";
+  if (sandbox.is_frozen() || sandbox.is_hibernated() || sandbox.record().files.is_asleep) state = "asleep";
   return line({{"name", service.name},
-               {"state", sandbox.is_running() ? state : "stopped"},
+               {"state", state},
+               {"every_ms", service.every.count() == 0 ? Json() : Json(service.every.count())},
+               {"keep_awake", service.keeps_awake},
                {"port", port_or_null(service.port)},
                {"command", service.command.argv},
                {"directory", service.command.directory},

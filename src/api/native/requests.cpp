@@ -96,6 +96,8 @@ sandbox::NetworkSettings read_network(JsonInput& json, const Call& call) {
 sandbox::Service read_service(JsonInput& json) {
   json.require("command");
   sandbox::Service service{.name = json.require("name").string(), .command = read_command(json)};
+  service.keeps_awake = json.flag("keep_awake");
+  service.every = read_duration(json, "every_ms").value_or(Millis(0));
   if (const auto port = json.find("port")) service.port = parse_port(std::to_string(port->integer(kMaxSize)));
   json.expect_no_more();
   return service;
@@ -111,6 +113,7 @@ std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body) {
 
 void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings) {
   if (const auto limits = json.find("limits")) settings.limits = read_limits(*limits);
+  if (const auto tier = json.find("isolation")) settings.isolation = isolation::parse_kind(tier->string());
   settings.path = json.strings("path");
   if (const auto mounts = json.find("mounts")) {
     for (const JsonInput& mount : mounts->elements()) settings.mounts.push_back(read_mount(mount));
@@ -133,6 +136,8 @@ Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, co
   sandbox::Settings& settings = request.settings;
   if (const auto name = json.find("name")) request.name = name->string();
   read_surroundings(json, call, settings);
+  settings.idle = read_duration(json, "idle_ms");
+  if (const auto pool = json.find("pool")) sandbox::check_name(request.pool = pool->string());
   if (const auto history = json.find("history")) settings.history = history->boolean();
   if (const auto project = json.find("project")) settings.project = read_project(*project);
   settings.labels = json.strings_by_name("labels");
@@ -172,6 +177,7 @@ JobRequest read_job_request(JsonInput& json, const RequestBody& body) {
   command.timeout = read_duration(json, "timeout_ms");
   if (const auto key = json.find("key")) sandbox::check_key(command.key = key->string());
   command.is_part_of_sync = json.flag("part_of_sync");
+  command.may_sleep = json.flag("may_sleep");
   if (const auto terminal = json.find("terminal")) command.terminal = read_window(*terminal);
   if (const auto input = json.find("stdin")) {
     if (!input->is_boolean()) request.input = input->bytes();

@@ -16,7 +16,7 @@ struct JobRequest {
 std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body);
 // It pulls the image if the owner lacks it.
 Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, const Call& call);
-// The members `limits`, `network`, `mounts` and `path`.
+// The members `limits`, `isolation`, `network`, `mounts` and `path`.
 void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings);
 // The member `image`, pulled if need be. Null for the host image.
 Task<build::ImagePtr> read_image(JsonInput& json, const Call& call);

@@ -47,7 +47,8 @@ Task<bool> send_output(Call& call, engine::SandboxPtr sandbox, std::shared_ptr<s
                        bool follows) {
   const std::unique_ptr<sandbox::OutputReader> reader = sandbox->read_output(job, 0);
   const auto watch = call.exchange.on_hang_up([&] { reader->cancel(); });
-  const std::uint64_t so_far = job->running() ? job->task()->output_size() : job->record().output_bytes;
+  std::uint64_t so_far = job->record().output_bytes;
+  if (job->running()) so_far = job->task() ? job->task()->output_size() : kMaxSize;
   for (std::uint64_t offset = 0; follows || offset < so_far;) {
     const std::vector<sandbox::OutputPiece> pieces = co_await reader->next();
     if (pieces.empty()) break;

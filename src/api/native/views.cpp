@@ -56,6 +56,12 @@ std::string daemon_view(const engine::Engine& engine, const std::string& owner, 
                         const std::string& listen) {
   const isolation::Capabilities& capabilities = engine.capabilities();
   const auto sandboxes = engine.list(owner);
+  Json tiers;
+  for (const isolation::Kind kind : isolation::kKinds) {
+    const isolation::Tier& tier = engine.context().tiers[kind];
+    tiers[std::string(to_string(kind))] = {{"problem", text_or_null(tier.obstacle())},
+                                           {"memory_problem", text_or_null(tier.obstacle_to_saving())}};
+  }
   return line({{"running", true},
                {"pid", ::getpid()},
                {"version", version()},
@@ -67,6 +73,9 @@ std::string daemon_view(const engine::Engine& engine, const std::string& owner, 
                {"rootless", capabilities.rootless},
                {"single_id", text_or_null(capabilities.single_id)},
                {"cgroups", capabilities.cgroups},
+               {"default_isolation", to_string(engine.choose_tier(owner))},
+               {"min_isolation", to_string(engine.least_tier(owner))},
+               {"tiers", tiers},
                {"disk_enforcement", disk_enforcement(capabilities)},
                {"watches_files", engine.watches_files()},
                {"default_limits", limits_view(engine.default_limits())},
@@ -97,7 +106,9 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"id", sandbox.record().id},
             {"state", sandbox.state()},
             {"image", settings.image ? settings.image->name : "host"},
-            {"isolation", "container"},
+            {"isolation", to_string(settings.tier())},
+            {"idle_ms", sandbox.idle_time().count()},
+            {"sleep_problem", text_or_null(sandbox.sleep_problem())},
             {"created", format_time(sandbox.record().created)},
             {"expires", expiry ? Json(format_time(*expiry)) : Json()},
             {"throwaway", settings.throwaway},

@@ -5,12 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "isolation/container/cgroup.hpp"
-#include "isolation/container/keeper_client.hpp"
-#include "isolation/container/mounts.hpp"
-#include "isolation/container/syscall_filter.hpp"
-#include "isolation/container/user_namespace.hpp"
-#include "isolation/tier.hpp"
+#include "isolation/container/host.hpp"
 
 namespace cubby::isolation {
 
@@ -35,10 +30,7 @@ struct ScratchSizes {
 // Any thread may call it.
 class BlankMaker {
  public:
-  // Keeps copies of the guest and the client in `directory`, so that an upgrade cannot change them under a
-  // sandbox.
-  BlankMaker(const std::string& directory, const Identity& identity, const CgroupRoots& cgroups,
-             KeeperClient& keeper, const Limits& defaults);
+  explicit BlankMaker(Host& host);
 
   // Blocks.
   Blank make(Confinement confinement);
@@ -51,11 +43,9 @@ class BlankMaker {
   BootPlan plan(Confinement confinement);
   Cgroup take_cgroup();
 
-  const Identity& identity_;
-  const CgroupRoots& cgroups_;
-  KeeperClient& keeper_;
+  Host& host_;
   Limits defaults_;
-  std::vector<Fd> programs_;
+
   std::string rename_filter_;
   std::mutex mutex_;
   std::vector<Cgroup> spare_cgroups_;

@@ -1,73 +1,35 @@
 #include "isolation/container/boot.hpp"
 
-#include <grp.h>
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/fs.hpp"
 #include "base/home.hpp"
 #include "base/process.hpp"
+#include "isolation/container/boot_steps.hpp"
 #include "isolation/container/keeper_protocol.hpp"
 #include "isolation/container/mounts.hpp"
+#include "isolation/gvisor/warden.hpp"
 #include "wire/guest_protocol.hpp"
 
 namespace cubby::isolation {
 namespace {
 
-constexpr unsigned kPlain = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
-constexpr unsigned kInert = kPlain | MOUNT_ATTR_NOEXEC;
 constexpr const char* kGuest = "cubby/cubby-guest";
 constexpr const char* kClient = "cubby/bin/cubby";
 
-constexpr std::array kDevices{"null", "zero", "full", "random", "urandom", "tty"};
 constexpr std::array kMaskedInProc{"acpi", "asound",        "interrupts",  "kcore", "key-users",
                                    "keys", "latency_stats", "sched_debug", "scsi",  "timer_list"};
 constexpr std::array kReadOnlyInProc{"bus", "fs", "irq", "sys", "sysrq-trigger"};
 constexpr std::array kMaskedInSys{"firmware", "devices/virtual/powercap"};
 
-void join_cgroups(std::span<const Fd> task_files) {
-  // Moving oneself through `tasks` takes no global lock; a parent's write to `cgroup.procs` costs 10 ms.
-  for (const Fd& tasks : task_files) write_all(tasks.get(), "0", "a cgroup's task list");
-  check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
-}
-
-void become_sandbox_root(const BootPlan& plan) {
-  if (plan.has_groups) check(::setgroups(0, nullptr), "drop groups");
-  check(::setresgid(0, 0, 0), "become the sandbox's root group");
-  check(::setresuid(0, 0, 0), "become the sandbox's root");
-  check(::setsid(), "start a session");
-  ::umask(0);
-}
-
-Fd mount_new(int dir, const std::string& name, const char* type, const MountOptions& options,
-             unsigned attributes) {
-  make_dir(dir, name, 0755);
-  Fd mount = new_mount(type, options, attributes);
-  attach_mount(mount.get(), dir, name);
-  return mount;
-}
-
-void bind_file(int mount, int dir, const std::string& name) {
-  check(::mknodat(dir, name.c_str(), S_IFREG | 0444, 0), "create {}", name);
-  attach_mount(mount, dir, name);
-}
-
 void build_dev(int mounts, const BootPlan& plan) {
-  const Fd dev =
-      mount_new(mounts, "dev", "tmpfs", {{"mode", "755"}, {"size", "64k"}, {"nr_inodes", "256"}}, kInert);
-  for (const char* name : kDevices) {
-    bind_file(clone_mount(AT_FDCWD, join_path("/dev", name)).get(), dev.get(), name);
-  }
+  const Fd dev = mount_dev(mounts);
   MountOptions terminals{{"ptmxmode", "666"}, {"mode", "620"}, {"max", "256"}};
   if (plan.has_groups) terminals.emplace_back("gid", "5");
   mount_new(dev.get(), "pts", "devpts", terminals, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
@@ -129,10 +91,7 @@ void enter_stage(const BootPlan& plan, int guest, int client) {
   build_dev(mounts.get(), plan);
   build_proc_and_sys(mounts.get());
 
-  check(::fchdir(stage.get()), "enter the stage");
-  pivot_to_working_directory(".");
-  check(::umount2(".", MNT_DETACH), "detach the host's mounts");
-  check(::chdir("/"), "enter the new root");
+  enter_for_good(stage.get());
 }
 
 void set_resource_limits(const BootPlan& plan) {
@@ -181,23 +140,6 @@ void open_channel(Fd& control) {
   close_other_fds(std::array{wire::kGuestChannelFd, wire::kGuestDoorFd, control.get()});
 }
 
-// No no_new_privs: setuid programs such as su work, and reach the sandbox's root and no further.
-int load_filter(const std::string& filter, unsigned flags = 0) {
-  std::vector<sock_filter> instructions(filter.size() / sizeof(sock_filter));
-  std::memcpy(instructions.data(), filter.data(), filter.size());
-  const sock_fprog program{.len = static_cast<unsigned short>(instructions.size()),
-                           .filter = instructions.data()};
-  return static_cast<int>(
-      check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program), "load the system call filter"));
-}
-
-// Once the guest has taken a call up, no signal makes it fail with EINTR.
-void hold_renames(const std::string& filter) {
-  const int listener =
-      load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
-  hand_to_guest(listener, wire::kGuestRenamesFd);
-}
-
 void exec_guest(const BootPlan& plan) {
   reset_signals();
   std::vector<std::string> argv{"cubby-guest"};
@@ -209,16 +151,18 @@ void exec_guest(const BootPlan& plan) {
 void launch(Fd& control) {
   close_other_fds(std::array{control.get()});
   Packet packet = receive_packet(control.get());
+  if (is<WardenPlan>(packet)) run_warden(control, std::move(packet));
   const auto plan = expect<BootPlan>(packet, 2);
 
   join_cgroups(std::span(packet.fds).subspan(2));
-  become_sandbox_root(plan);
+  become_sandbox_root(plan.has_groups);
   enter_stage(plan, packet.fds[0].get(), packet.fds[1].get());
   packet.fds.clear();
   open_channel(control);
   set_resource_limits(plan);
   bound_capabilities(plan.capabilities);
-  if (!plan.rename_filter.empty()) hold_renames(plan.rename_filter);
+  if (!plan.rename_filter.empty())
+    hand_to_guest(load_rename_filter(plan.rename_filter), wire::kGuestRenamesFd);
   load_filter(plan.filter);
   exec_guest(plan);
 }

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sys/statfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,11 +13,15 @@
 #include <climits>
 
 #include "async/stream.hpp"
+#include "async/tcp.hpp"
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "isolation/container/freezer.hpp"
+#include "isolation/container/memory.hpp"
 #include "isolation/container/network.hpp"
+#include "isolation/container/staging.hpp"
+#include "wire/guest_protocol.hpp"
 
 namespace cubby::isolation {
 namespace {
@@ -53,11 +58,47 @@ bool Container::has_ended() const {
 }
 
 Exits Container::open_exits() {
-  return exits_.listener || !exits_.problem.empty() ? std::move(exits_) : reopen_exits(holding_->guest);
+  return exits_.listener || !exits_.problem.empty() ? std::move(exits_)
+                                                    : reopen_exits(holding_->guest, name_server());
 }
 
-Fd Container::make_socket(const Address& family) const {
-  return make_socket_inside(holding_->guest, family);
+Endpoint Container::name_server() const {
+  return kNameServer;
+}
+
+Task<std::unique_ptr<Stream>> Container::dial(std::uint16_t port) const {
+  static constexpr std::array kAddresses{kLoopback, kLoopback6, wire::kOwnAddress};
+  for (const Address& address : kAddresses) {
+    const Endpoint endpoint{.address = address, .port = port};
+    try {
+      auto stream = std::make_unique<Stream>(make_socket_inside(holding_->guest, address));
+      co_await connect(*stream, endpoint, std::chrono::seconds(5));
+      // A socket that is given the very port that it dials meets itself.
+      if (local_endpoint(stream->fd()) != endpoint) co_return stream;
+    } catch (const Error& error) {
+      if (error.os_error() == EMFILE) throw;
+    }
+  }
+  co_return nullptr;
+}
+
+Fd Container::listen_at(std::uint16_t port) const {
+  Fd listener = make_socket_inside(holding_->guest, kLoopback);
+  set_socket_option(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  in_context("in the sandbox", [&] { bind_to(listener.get(), {.address = kLoopback, .port = port}); });
+  check(::listen(listener.get(), SOMAXCONN), "listen on port {} in the sandbox", port);
+  return listener;
+}
+
+Saving Container::save(const MachineSpec& spec, int directory) const {
+  return save_container(*holding_, spec, directory);
+}
+
+void Container::resupply(const MachineSpec& spec) const {
+  const Visit visit(holding_->guest, host_.identity.ids.first);
+  set_hostname(spec);
+  supply_files(open_without_symlinks(AT_FDCWD, root_path() + image::kSuppliedDir, O_PATH).get(), spec,
+               name_server().address);
 }
 
 bool Container::busy() const {
@@ -146,7 +187,7 @@ tree::OpenFiles Container::open_files() const {
 tree::MountedRoot Container::files(const image::Image& image) const {
   const Fd guest = guest_in_proc();
   if (!guest) fail(Errc::unavailable, "the sandbox has just stopped; try again");
-  const Fd root = open_dir(guest.get(), "root");
+  const Fd root = open_dir(guest.get(), "root" + root_path());
   tree::MountedRoot files;
   files.parts["/"] = duplicate(root.get());
   for (const image::Part& part : std::span(image.parts).subspan(1)) {
@@ -177,8 +218,11 @@ Task<> Container::destroy() {
   kill();
   Stream ended(duplicate(holding_->guest.pidfd()));
   co_await ended.readable();
+  // One that CRIU has restored is the daemon's own child.
+  siginfo_t unused{};
+  ::waitid(P_PIDFD, static_cast<id_t>(holding_->guest.pidfd()), &unused, WEXITED | WNOHANG);
   Cgroup cgroup = std::move(cgroup_);
-  co_await reapers_.run([&] {
+  co_await host_.reapers.run([&] {
     Cgroup emptied = std::move(cgroup);
     borrowed_.overlays.reset();
     if (borrowed_.recycle_cgroup) borrowed_.recycle_cgroup(std::move(emptied));

@@ -1,27 +1,37 @@
 // The container tier: namespaces, cgroups and seccomp on the host's own kernel.
 #pragma once
 
-#include <memory>
-#include <string>
+#include <deque>
 
-#include "image/root_builder.hpp"
-#include "isolation/tier.hpp"
+#include "async/condition.hpp"
+#include "isolation/container/blank.hpp"
 
 namespace cubby::isolation {
 
-struct ContainerSettings {
-  std::string home;
-  std::size_t blanks = 0;  // how many to keep ready
-  Limits defaults;
-};
+class ContainerTier final : public Tier {
+ public:
+  explicit ContainerTier(Host& host);
 
-struct ContainerTier {
-  std::unique_ptr<Tier> tier;
-  image::IdRange ids;
-};
+  const Capabilities& capabilities() const override { return host_.capabilities; }
+  std::string obstacle() const override { return ""; }
+  std::string obstacle_to_saving() const override;
+  void check(const Needs& needs) const override;
+  Task<std::unique_ptr<Machine>> start(MachineSpec spec) override;
 
-// Moves the daemon into new namespaces, so call it before starting any thread. A directory that was opened
-// earlier shows the mounts of the old ones.
-ContainerTier open_container_tier(const ContainerSettings& settings);
+  std::unique_ptr<Machine> take_over(const std::shared_ptr<Holding>& holding);
+  Task<> shut_down();
+
+ private:
+  std::unique_ptr<Machine> launch(const MachineSpec& spec, std::optional<Blank> blank);
+  Task<> keep_blanks_ready();
+
+  Host& host_;
+  BlankMaker blank_maker_;
+  Workers blank_makers_{1};
+  std::deque<Blank> blanks_;
+  Condition blanks_changed_;
+  TaskGroup tasks_;
+  bool stopping_ = false;
+};
 
 }  // namespace cubby::isolation

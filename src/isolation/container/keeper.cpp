@@ -14,6 +14,7 @@
 
 #include "base/fs.hpp"
 #include "isolation/container/boot.hpp"
+#include "isolation/container/errands.hpp"
 #include "isolation/container/keeper_protocol.hpp"
 
 namespace cubby::isolation {
@@ -117,9 +118,13 @@ class Keeper {
 }  // namespace
 }  // namespace cubby::isolation
 
-int main() {
+int main(int argc, char** argv) {
   using namespace cubby;
   try {
+    if (argc > 1) {
+      isolation::run_errand({argv + 1, argv + argc});
+      return 0;
+    }
     std::ignore = std::signal(SIGCHLD, SIG_IGN);  // the kernel reaps
     isolation::Keeper(Fd(isolation::kKeeperDaemonFd)).run();
     return 0;

@@ -31,7 +31,7 @@ class KeeperClient {
   // Starts a keeper, gives it the inheritance, and retires the old one.
   KeeperClient(int home, const Inheritance& inheritance);
 
-  // A process in new namespaces, and in `cgroup` unless that is -1, which waits for a BootPlan on `control`.
+  // A process in new namespaces, and in `cgroup` unless that is -1, which waits for a plan on `control`.
   std::pair<pid_t, Process> clone(int control, int cgroup);
   void hold(const std::shared_ptr<Holding>& holding);
 

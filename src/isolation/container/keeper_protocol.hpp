@@ -25,7 +25,9 @@ struct Hold {
   std::string sandbox;
   std::uint32_t pid = 0;
   std::vector<std::string> cgroups;
-  static auto fields(auto& m) { return std::tie(m.sandbox, m.pid, m.cgroups); }
+  std::string programs;  // their build
+  std::string tier;      // empty for a container
+  static auto fields(auto& m) { return std::tie(m.sandbox, m.pid, m.cgroups, m.programs, m.tier); }
 };
 
 // Ends a hand-over. Descriptor: the keeper's user namespace.
@@ -92,8 +94,13 @@ struct Failed {
 };
 
 template <wire::Message T>
+std::string packet_of(const T& message) {
+  return T::kType + wire::encode(message);
+}
+
+template <wire::Message T>
 void send_message(int socket, const T& message, const std::vector<int>& fds = {}) {
-  send_packet(socket, T::kType + wire::encode(message), fds);
+  send_packet(socket, packet_of(message), fds);
 }
 
 inline void send_failure(int socket, const Error& error) {

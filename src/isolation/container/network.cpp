@@ -13,49 +13,18 @@
 #include <sched.h>
 
 #include <array>
-#include <future>
 
 #include "base/units.hpp"
+#include "isolation/container/netlink.hpp"
+#include "wire/guest_protocol.hpp"
 
 namespace cubby::isolation {
 namespace {
 
-constexpr int kLoopbackDevice = 1;
 constexpr const char* kTable = "cubby";
 constexpr const char* kArriving = "arriving";
 constexpr const char* kLeaving = "leaving";
 constexpr std::uint32_t kDestinationOffset = 16;  // in an IPv4 header
-
-// Messages for one send. The kernel answers only those that fail, and has done so when the send returns.
-class Batch {
- public:
-  char* next() { return &buffer_.at(size_); }
-  void add(const nlmsghdr* message) { size_ += MNL_ALIGN(message->nlmsg_len); }
-
-  void send(int protocol, std::string_view what) const {
-    const Fd socket(check(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol), "{}", what));
-    check(::send(socket.get(), buffer_.data(), size_, 0), "{}", what);
-    struct {
-      nlmsghdr header;
-      nlmsgerr body;
-    } answer{};
-    if (::recv(socket.get(), &answer, sizeof answer, MSG_DONTWAIT) > 0)
-      throw_os_error(-answer.body.error, what);
-  }
-
- private:
-  alignas(nlmsghdr) std::array<char, 4_KiB> buffer_{};
-  std::size_t size_ = 0;
-};
-
-template <typename Header>
-nlmsghdr* begin(Batch& batch, std::uint16_t type, std::uint16_t flags, const Header& header) {
-  nlmsghdr* message = mnl_nlmsg_put_header(batch.next());
-  message->nlmsg_type = type;
-  message->nlmsg_flags = NLM_F_REQUEST | flags;
-  *static_cast<Header*>(mnl_nlmsg_put_extra_header(message, sizeof header)) = header;
-  return message;
-}
 
 void add_loopback(Batch& batch) {
   batch.add(begin(batch, RTM_NEWLINK, 0,
@@ -67,7 +36,7 @@ void add_default_route(Batch& batch) {
   nlmsghdr* address =
       begin(batch, RTM_NEWADDR, NLM_F_CREATE,
             ifaddrmsg{.ifa_family = AF_INET, .ifa_prefixlen = 32, .ifa_index = kLoopbackDevice});
-  mnl_attr_put(address, IFA_LOCAL, 4, kOwnAddress.bytes.data());
+  mnl_attr_put(address, IFA_LOCAL, 4, wire::kOwnAddress.bytes.data());
   batch.add(address);
   nlmsghdr* route = begin(batch, RTM_NEWROUTE, NLM_F_CREATE,
                           rtmsg{.rtm_family = AF_INET,
@@ -76,7 +45,7 @@ void add_default_route(Batch& batch) {
                                 .rtm_scope = RT_SCOPE_LINK,
                                 .rtm_type = RTN_UNICAST});
   mnl_attr_put_u32(route, RTA_OIF, kLoopbackDevice);
-  mnl_attr_put(route, RTA_PREFSRC, 4, kOwnAddress.bytes.data());
+  mnl_attr_put(route, RTA_PREFSRC, 4, wire::kOwnAddress.bytes.data());
   batch.add(route);
 }
 
@@ -93,7 +62,7 @@ class TrapRule {
                     {NFTNL_EXPR_PAYLOAD_OFFSET, kDestinationOffset},
                     {NFTNL_EXPR_PAYLOAD_LEN, 4},
                     {NFTNL_EXPR_PAYLOAD_DREG, NFT_REG_1}});
-    compare(NFT_CMP_NEQ, kOwnAddress.bytes.data(), 4);
+    compare(NFT_CMP_NEQ, wire::kOwnAddress.bytes.data(), 4);
     compare(NFT_CMP_NEQ, kLoopback.bytes.data(), 1);
   }
 
@@ -160,12 +129,12 @@ void add_chain(Batch& batch, const char* name, nf_inet_hooks hook) {
   batch.add(message);
 }
 
-Batch trap() {
+Batch trap(const Endpoint& listener) {
   Batch batch;
   batch.add(nftnl_batch_begin(batch.next(), 0));
   add_table(batch);
   add_chain(batch, kArriving, NF_INET_PRE_ROUTING);
-  TrapRule(kArriving, /*is_tcp=*/true).hand_to(kNameServer).decide(NF_ACCEPT).add_to(batch);
+  TrapRule(kArriving, /*is_tcp=*/true).hand_to(listener).decide(NF_ACCEPT).add_to(batch);
   TrapRule(kArriving, /*is_tcp=*/true).reset().add_to(batch);
   // Dropped here, the send itself fails.
   add_chain(batch, kLeaving, NF_INET_LOCAL_OUT);
@@ -174,49 +143,47 @@ Batch trap() {
   return batch;
 }
 
-// Without root, a thread that has entered a container's network cannot come back to the host's.
-auto in_network_of(const Process& inside, const auto& work) {
-  return std::async(std::launch::async,
-                    [&] {
-                      check(::setns(inside.pidfd(), CLONE_NEWNET), "enter a sandbox's network");
-                      return work();
-                    })
-      .get();
+}  // namespace
+
+void set_trap(const Endpoint& listener) {
+  try {
+    trap(listener).send(NETLINK_NETFILTER, "set up netfilter in a sandbox");
+  } catch (const Error& error) {
+    fail(Errc::unsupported, "{}; the kernel needs the modules nf_tables, nft_tproxy and nft_reject_ipv4",
+         error.what());
+  }
 }
 
-Exits open_exits() {
+Exits open_exits(const Endpoint& name_server) {
   Exits exits{.queries = make_inet_socket(kLoopback, SOCK_DGRAM), .listener = make_inet_socket(kLoopback)};
-  bind_to(exits.queries.get(), kNameServer);
   set_socket_option(exits.listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  set_socket_option(exits.listener.get(), SOL_IP, IP_TRANSPARENT, 1);
-  bind_to(exits.listener.get(), kNameServer);
+  for (const Fd* socket : {&exits.queries, &exits.listener}) {
+    set_socket_option(socket->get(), SOL_IP, IP_TRANSPARENT, 1);
+    bind_to(socket->get(), name_server);
+  }
   check(::listen(exits.listener.get(), SOMAXCONN), "listen for a sandbox's connections");
   return exits;
 }
 
-}  // namespace
-
 Exits lay_out_network(const Process& inside) {
-  static const Batch kTrap = trap();
   return in_network_of(inside, [] {
     Batch devices;
     add_loopback(devices);
     std::string problem;
     try {
-      kTrap.send(NETLINK_NETFILTER, "set up netfilter in a sandbox");
+      set_trap(kNameServer);
       add_default_route(devices);
     } catch (const Error& error) {
-      problem = fmt::format("{}; the kernel needs the modules nf_tables, nft_tproxy and nft_reject_ipv4",
-                            error.what());
+      problem = error.what();
     }
     devices.send(NETLINK_ROUTE, "set up a sandbox's loopback device");
-    return problem.empty() ? open_exits() : Exits{.problem = problem};
+    return problem.empty() ? open_exits(kNameServer) : Exits{.problem = problem};
   });
 }
 
-Exits reopen_exits(const Process& inside) {
+Exits reopen_exits(const Process& inside, const Endpoint& name_server) {
   try {
-    return in_network_of(inside, open_exits);
+    return in_network_of(inside, [&] { return open_exits(name_server); });
   } catch (const Error& error) {
     return {.problem = fmt::format("{}; stop the sandbox, and its next start has a network", error.what())};
   }

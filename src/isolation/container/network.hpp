@@ -11,12 +11,18 @@
 
 namespace cubby::isolation {
 
+constexpr Endpoint kNameServer{.address = Address::v4(0x7F00'0035), .port = 53};  // 127.0.0.53
+
+// These two are for the network of the calling thread.
+void set_trap(const Endpoint& listener);
+Exits open_exits(const Endpoint& name_server);
+
 // Each of these takes a process of the container, and blocks for a moment.
 
 // For a new container. On a kernel that lacks these parts of netfilter it gets loopback alone.
 Exits lay_out_network(const Process& inside);
 // For one that outlived the daemon that held its exits.
-Exits reopen_exits(const Process& inside);
+Exits reopen_exits(const Process& inside, const Endpoint& name_server);
 Fd make_socket_inside(const Process& inside, const Address& family);
 
 }  // namespace cubby::isolation

@@ -196,6 +196,18 @@ std::string compile_syscall_filter(Confinement confinement) {
   return filter.program();
 }
 
+std::string compile_privileged_file_filter() {
+  Filter filter(SCMP_ACT_ALLOW);
+  for (const ModeArgument& setter : kModeSetters) {
+    for (const unsigned bit : {S_ISUID, S_ISGID})
+      filter.add(SCMP_ACT_ERRNO(EPERM), setter.call, {masked(setter.mode, bit, bit)});
+  }
+  for (const char* call : {"setxattr", "lsetxattr", "fsetxattr", "setxattrat"})
+    filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), call);
+  for (const char* call : {"openat2", "io_uring_setup"}) filter.add(SCMP_ACT_ERRNO(ENOSYS), call);
+  return filter.program();
+}
+
 std::string compile_rename_filter() {
   Filter filter(SCMP_ACT_ALLOW);
   for (const char* call : {"rename", "renameat", "renameat2"}) filter.add(SCMP_ACT_NOTIFY, call);

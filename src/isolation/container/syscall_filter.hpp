@@ -17,6 +17,9 @@ enum class Confinement : std::uint8_t {
 // A BPF program. Calls that are not on its list fail with ENOSYS, and those of another architecture kill.
 std::string compile_syscall_filter(Confinement confinement);
 
+// For a runtime that brings its own filter: it forbids only what Confinement::no_privileged_files does.
+std::string compile_privileged_file_filter();
+
 // A second program, which holds every rename until its listener has answered.
 std::string compile_rename_filter();
 

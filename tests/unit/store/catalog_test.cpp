@@ -74,7 +74,7 @@ TEST_F(Jobs, CannotBeAlteredFromAnotherSandboxAndGoWithTheirOwn) {
   catalog.put_job({.id = "j", .sandbox = "one", .number = 1});
   catalog.put_job({.id = "j", .sandbox = "two", .number = 1, .status = JobStatus::exited});
   EXPECT_EQ(catalog.running_jobs("one").size(), 1U);
-  EXPECT_FALSE(catalog.job("two", "j"));
+  EXPECT_EQ(catalog.jobs("two", 0, 9).at(0).status, JobStatus::exited);
   catalog.remove_sandbox("one", true);
   catalog.put_job({.id = "late", .sandbox = "one", .number = 2});
   EXPECT_TRUE(catalog.jobs("one", 0, 9).empty());

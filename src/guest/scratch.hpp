@@ -1,0 +1,14 @@
+// The files that a sandbox has only in memory: those in /run and /dev, and System V's objects.
+#pragma once
+
+#include <cstdint>
+
+namespace cubby::guest {
+
+// Makes what wire::kRunDirectories lists.
+void make_run_directories();
+
+// `time` is of file_clock(). In doubt, it is true.
+bool has_scratch_since(std::int64_t time);
+
+}  // namespace cubby::guest

@@ -1,0 +1,96 @@
+// Opens the tiers on one host, and keeps its keeper alive.
+#include "base/fs.hpp"
+#include "base/units.hpp"
+#include "isolation/container/container_tier.hpp"
+#include "isolation/container/mounts.hpp"
+#include "isolation/gvisor/gvisor_tier.hpp"
+
+namespace cubby::isolation {
+namespace {
+
+class AllTiers final : public Tiers {
+ public:
+  AllTiers(const HostSettings& settings, const Surroundings& surroundings) : host_(settings, surroundings) {
+    tasks_.spawn("watching the keeper", keep_keeper_alive());
+  }
+
+  Tier& operator[](Kind kind) override {
+    if (kind == Kind::gvisor) return gvisor_;
+    return containers_;
+  }
+
+  image::IdRange ids() const override { return host_.identity.ids; }
+
+  std::map<std::string, std::unique_ptr<Machine>> take_survivors() override {
+    std::map<std::string, std::unique_ptr<Machine>> survivors;
+    for (const auto& holding : std::exchange(host_.inheritance, {}).holdings) {
+      if (holding->guest.wait_until_ended(Millis(0))) continue;
+      survivors[holding->facts.sandbox] = holding->facts.tier == to_string(Kind::gvisor)
+                                              ? gvisor_.take_over(holding)
+                                              : containers_.take_over(holding);
+    }
+    return survivors;
+  }
+
+  tree::MountedRoot mount_image(const image::Image& image) override {
+    return host_.mounts.mount_image(image);
+  }
+  tree::MountedRoot mount_files(const MachineSpec& spec) override { return host_.mounts.mount_files(spec); }
+
+  void forget_names(int part) override {
+    try {
+      reconfigure_mount(part, ".", {});
+    } catch (const Error& error) {
+      // The sandbox has moved the part away, and made a plain directory in its place.
+      if (error.os_error() != EINVAL) throw;
+    }
+  }
+
+  std::map<std::string, std::string> upper_directories(const std::string& directory,
+                                                       const image::Image& image) const override {
+    std::map<std::string, std::string> uppers;
+    for (const image::Part& part : image.parts) {
+      uppers[part.target] = fmt::format("{}/{}/{}", directory, part.name, kUpperDir);
+    }
+    return uppers;
+  }
+
+  Task<> shut_down() override {
+    stopping_ = true;
+    if (keeper_death_) keeper_death_->interrupt();
+    co_await tasks_.join();
+    co_await containers_.shut_down();
+    co_await host_.reapers.run([&] { host_.close(); });
+  }
+
+ private:
+  Task<> keep_keeper_alive() {
+    while (!stopping_) {
+      keeper_death_ = std::make_unique<Stream>(host_.keeper.death_notice());
+      co_await keeper_death_->readable();
+      if (stopping_) break;
+      co_await host_.launchers.run([&] { host_.keeper.replace_if_dead(); });
+    }
+  }
+
+  Host host_;
+  ContainerTier containers_{host_};
+  GvisorTier gvisor_{host_};
+  std::unique_ptr<Stream> keeper_death_;
+  TaskGroup tasks_;
+  bool stopping_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Tiers> open_tiers(const HostSettings& settings) {
+  const Surroundings surroundings = Surroundings::observe(settings.home);
+  try {
+    return std::make_unique<AllTiers>(settings, surroundings);
+  } catch (const Error& error) {
+    remove_old_cgroups(open_dir(AT_FDCWD, settings.home).get());
+    throw with_advice(error, surroundings);
+  }
+}
+
+}  // namespace cubby::isolation
