@@ -3,10 +3,8 @@
 import contextlib
 import json
 import os
-
 import shutil
 import sqlite3
-
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -86,7 +84,7 @@ def frozen(runs: int) -> Results:
             home.cubby("exec", "box", "--detach", "--", "python3", "-c", UNSAVEABLE[tier])
             time.sleep(1)
             awake = home.timer("exec", "box", "--", "true")
-            ours = one_at_a_time(lambda: put_to_sleep(home, "box", "frozen"), awake)  # noqa: B023
+            ours = one_at_a_time(lambda: put_to_sleep(home, "box", "frozen"), awake)
             comparison = Comparison(f"wake from frozen on {tier}", "an exec", 2.0)
             yield comparison.measure(ours, awake, runs=runs // 6, block=10, gap_ms=100).result()
 

@@ -10,7 +10,6 @@
 #include "base/fs.hpp"
 #include "base/random.hpp"
 #include "base/rollback.hpp"
-#include "base/version.hpp"
 #include "base/walk.hpp"
 #include "image/host_etc.hpp"
 
@@ -20,6 +19,9 @@ namespace {
 // Links into /usr on most systems, and directories of their own on a few.
 constexpr std::array kProgramDirs{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};
 constexpr std::array kPackageDatabases{"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman"};
+// Raise it when what is built here changes. That ends the processes of sandboxes that hibernate on it.
+constexpr std::string_view kRecipe = "0.1.0";
+
 // Installing, removing or configuring software changes one of these.
 constexpr std::array kWitnesses{
     "/var/lib/dpkg/status", "/var/lib/rpm",      "/var/lib/pacman/local", "/usr/bin",   "/usr/local/bin",
@@ -31,7 +33,7 @@ bool is_real_directory(const char* path) {
 }
 
 std::string take_fingerprint(IdRange ids) {
-  std::string facts = fmt::format("{} {} {}", version(), ids.first, ids.count);
+  std::string facts = fmt::format("{} {} {}", kRecipe, ids.first, ids.count);
   for (const char* path : kWitnesses) {
     if (struct stat status{}; ::stat(path, &status) == 0) {
       facts += fmt::format(" {}:{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);

@@ -53,6 +53,16 @@ def account(name):
     assert (box.files.get_info("/opt/deep/file").owner, box.files.get_info("/opt/deep").owner) == (name, name)
 
 
+def memory():
+    box = Sandbox.create()
+    job = box.commands.run("word=kept; read line; echo $word $line", background=True, stdin=True, timeout=0)
+    snapshot = box.create_snapshot()
+    for copy in (*box.fork(count=2), Sandbox.create(snapshot.snapshot_id), box):
+        attached = copy.commands.connect(job.pid)
+        copy.commands.send_stdin(job.pid, copy.sandbox_id + "\n")
+        assert attached.wait().stdout == f"kept {copy.sandbox_id}\n"
+
+
 def life():
     tag = {"a b": "c&d=%20é"}
     boxes = [Sandbox.create(metadata=tag | {"n": str(n)}, timeout=100) for n in range(3)]

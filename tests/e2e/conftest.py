@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import PATIENCE, ROOT, SYSTEM_PATH, Box, Cubby
-from world import World
+from world import API_URL, PUBLIC, World
 
 # Ordinary users for a test run by root. They exist only in a mount namespace that each command makes for itself.
 USERS = {"one id": 61001, "subordinate ids": 61002}
@@ -22,7 +22,7 @@ numbers = itertools.count()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--tier", choices=TIERS, help="run every test on this tier, and not only those of the contract")
+    parser.addoption("--tier", choices=TIERS, help="the tier of the tests that are not in the contract")
     parser.addoption("--full", action="store_true", help="run the slow tests too, and the full counts")
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run about one test in N, always the same ones")
 
@@ -145,11 +145,10 @@ def tier(request):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("every_tier") and "tier" in metafunc.fixturenames:
-        metafunc.parametrize(
-            "tier", [metafunc.config.getoption("--tier")] if metafunc.config.getoption("--tier") else TIERS
-        )
-    if metafunc.definition.get_closest_marker("every_user"):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "every_tier" in marks and "shared_kernel" not in marks and "tier" in metafunc.fixturenames:
+        metafunc.parametrize("tier", TIERS)
+    if "every_user" in marks:
         metafunc.parametrize("user", ["self", *USERS])
 
 
@@ -238,3 +237,34 @@ def needs_limit(cubby):
             pytest.skip(f"the {name} limit cannot be enforced here: {problem}")
 
     return check
+
+
+@pytest.fixture
+def private(workdir):
+    """A directory that the daemon cannot see."""
+    (workdir / "private").mkdir()
+    return workdir / "private"
+
+
+@pytest.fixture
+def client(world, online, private):
+    """Starts `cubby serve` with TLS, and makes a client for each new key."""
+    online("key", "ls")
+    certificate, key = world.certificate
+    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
+    command = [*online.wrapper, *hide, online.program, "serve", "--listen", f"{PUBLIC}:7443"]
+    daemon = subprocess.Popen(
+        [*command, "--tls-cert", certificate, "--tls-key", key], env=online.env, stderr=subprocess.PIPE, text=True
+    )
+    assert f"listening on https://{PUBLIC}:7443" in daemon.stderr.readline()
+
+    def make(name, *options):
+        made = Cubby(online.program, private / "no-home", online.wrapper)
+        token = online("key", "create", name, *options).stdout.strip()
+        made.env |= {"CUBBY_URL": API_URL, "CUBBY_API_KEY": token, "SSL_CERT_FILE": str(certificate)}
+        return made
+
+    yield make
+    online("daemon", "stop")
+    daemon.communicate()
+    assert not (private / "no-home").exists()

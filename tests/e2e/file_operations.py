@@ -1,6 +1,6 @@
 """Runs inside a sandbox: applies seeded batches of file operations to a directory, and describes the result.
 
-Usage: file_operations.py DIRECTORY [--from-image] [--no-xattrs] SEED...
+Usage: file_operations.py DIRECTORY [--from-image] [--no-xattrs] [--gvisor] SEED...
 Everything goes by descriptor, since paths may be longer than PATH_MAX.
 """
 
@@ -16,6 +16,8 @@ import sys
 # The part of the image's /etc that is played with.
 IMAGE = [b"profile", b"timezone", b"gitconfig", b"mtab", b"pam.d", b"apt", b"ld.so.conf.d", b"skel"]
 NAMES = [b"xa", b"xb", b"xc", b"xd", b"x\nline", b"x\xff\xfe", b"x -", b"x" * 255]
+# Its FIFOs are in no checkpoint, and it neither lists attributes nor counts blocks.
+ON_GVISOR = "--gvisor" in sys.argv
 
 
 @contextlib.contextmanager
@@ -123,6 +125,8 @@ class Batch:
 
     def fifo(self):
         parent, name = self.new()
+        if ON_GVISOR:
+            return
         os.mkfifo(name, dir_fd=parent)
         self.set_time(name, dir_fd=parent)
 
@@ -198,10 +202,10 @@ def describe(root):
             facts["target"] = repr(os.readlink(path[-1], dir_fd=parent))
         elif not stat.S_ISFIFO(status.st_mode):
             fd = os.open(path[-1], os.O_RDONLY, dir_fd=parent)
-            facts["xattrs"] = {name: os.getxattr(fd, name).hex() for name in os.listxattr(fd)}
+            facts["xattrs"] = {name: os.getxattr(fd, name).hex() for name in ([] if ON_GVISOR else os.listxattr(fd))}
             if stat.S_ISREG(status.st_mode):
                 facts["contents"] = hashlib.sha256(os.pread(fd, status.st_size + 1, 0)).hexdigest()
-                facts["sparse"] = status.st_size >= 8 << 20 and status.st_blocks * 512 < 5 << 20
+                facts["sparse"] = not ON_GVISOR and status.st_size >= 8 << 20 and status.st_blocks * 512 < 5 << 20
             os.close(fd)
     return {"files": files, "directory_times": directory_times}
 

@@ -102,6 +102,7 @@ def test_a_dockerfile_gives_the_same_image_however_it_is_saved(build, encoding):
     assert build(saved[0], **{".dockerignore": saved[1]}).count("cached") == 3
 
 
+@pytest.mark.every_tier
 def test_here_documents_are_scripts_input_and_files(build):
     build("""FROM base
 ENV WHO=world
@@ -164,6 +165,7 @@ def test_a_copy_to_where_cubby_supplies_the_files_says_so(build):
     assert build("FROM base\nCOPY a /run/a\nCOPY a /etc/hosts\nCOPY a /etc/a\n", a="").count("Cubby supplies") == 2
 
 
+@pytest.mark.every_tier
 def test_a_failed_step_shows_its_output_and_line_and_keeps_the_old_image(build):
     build("FROM base\nRUN echo old > /f\n")
     text = f"FROM base\nRUN echo {build.directory.name}\n\nRUN echo it went $((1 + 1)) wrong; exit 3\n"

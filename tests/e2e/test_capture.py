@@ -46,6 +46,7 @@ def committed(box):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_write_through_a_long_lived_mapping_is_not_missed(box, needs):
     needs("python3")
     box.sh("echo 0 > mapped; mkfifo /run/in /run/out")
@@ -58,6 +59,7 @@ def test_a_write_through_a_long_lived_mapping_is_not_missed(box, needs):
     assert box.saved("mapped") == "E\n"
 
 
+@pytest.mark.every_tier
 def test_a_write_that_keeps_the_size_and_the_time_is_not_missed(box):
     box.sh("echo 0 > f; touch -d 2001-01-01 f")
     # Each follows the last capture as closely as a command can.
@@ -66,6 +68,7 @@ def test_a_write_that_keeps_the_size_and_the_time_is_not_missed(box):
     assert box.saved("f") == "9\n"
 
 
+@pytest.mark.every_tier
 def test_a_write_through_another_name_is_not_missed(box):
     box.sh("mkdir a b; echo 0 > a/f")
     assert box.changed("ln a/f b/g; echo 1 > b/g; rm b/g") == ["M /workspace/a/f"]
@@ -109,6 +112,7 @@ def test_changes_made_while_the_daemon_was_dead_are_not_missed(box):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_checkpoint_of_a_busy_sqlite_has_every_committed_row(box, needs):
     needs("python3")
     job = box.exec("python3", "-c", SQLITE_WRITER, options=["--detach"]).stdout.strip()
@@ -150,6 +154,7 @@ def test_a_checkpoint_of_a_busy_postgresql_has_every_committed_row(cubby):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_checkpoint_is_of_one_instant_and_a_shell_does_not_notice(box):
     # In every instant, a is at most one ahead of z.
     box.sh("mkdir m; for i in $(seq 200); do echo $i > m/$i; done")

@@ -39,6 +39,7 @@ def project(workdir, needs):
     return workdir / "project"
 
 
+@pytest.mark.every_tier
 def test_copy_leaves_out_what_is_ignored_and_says_so(cubby, project):
     box = Box(cubby, "box", "--copy", project)
     assert files(box) == [".cubbyignore", ".gitignore", "dist/tracked", "keep.log", "src/.gitignore", "src/main.c"]
@@ -140,6 +141,7 @@ def test_cp_keeps_what_cp_a_keeps_in_both_directions(box, workdir):
     sh(workdir, "cmp tree/sparse back/sparse; chmod -R u+w .")
 
 
+@pytest.mark.every_tier
 def test_cp_places_things_where_cp_would(box, workdir):
     sh(workdir, "mkdir dir out; echo one > dir/file")
     for source, target in (
@@ -167,6 +169,7 @@ def test_cp_places_things_where_cp_would(box, workdir):
     ]
 
 
+@pytest.mark.every_tier
 def test_cp_out_drops_setuid_and_writes_through_no_link(box, workdir):
     sh(
         workdir,
@@ -201,6 +204,7 @@ def tools(workdir):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_tool_shares_a_toolchain_read_only_and_nothing_else_of_the_home(cubby, tools, workdir):
     box = Box(cubby, "box", "--tool", "fakenpm", "--tool", "fakepython", "--tool", "fakeuv", env=tools)
     assert box.sh("fakenpm; fakepython; sh -lc fakeuv") == "npm\npython\nuv\n"
@@ -268,12 +272,14 @@ def test_copy_never_writes_to_the_host_through_a_mount(cubby, project, workdir, 
     assert os.listdir(workdir / "mine") == []
 
 
+@pytest.mark.every_tier
 def test_the_user_of_a_run_owns_its_copy(cubby, project):
     if cubby.status()["single_id"]:
         pytest.skip("there are no subordinate ids")
     cubby("run", "--copy", project, "-u", "user", "--", "touch", "src/new")
 
 
+@pytest.mark.every_tier
 def test_cp_replaces_no_special_file_or_named_link_and_streams_with_a_dash(box, workdir):
     sh(workdir, "mkfifo fifo; echo mine > file; ln -s file link")
     box.cubby("cp", "-", "box:file", input="data")

@@ -13,6 +13,7 @@ import pytest
 from clients import Clients, nginx, tool
 from indexes import publish_wheel
 from support import Box, Processes, descendants, eventually, guests_of
+from test_memory import UNSAVEABLE, keeper_of_a_word, word_of
 from world import OTHER_PUBLIC, PRIVATE, PUBLIC
 
 
@@ -57,15 +58,18 @@ def wire(world, sdk):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_base_has_a_user_with_sudo(sdk, user):
     sdk.python("e2b_client.py", "account", "root" if user == "one id" else "user")
 
 
 @pytest.mark.parametrize("scenario", ["life", "commands", "files", "asynchronous", "volumes", "closed"])
+@pytest.mark.every_tier
 def test_the_python_sdk(sdk, scenario):
     sdk.python("e2b_client.py", scenario)
 
 
+@pytest.mark.every_tier
 def test_the_javascript_sdk(sdk):
     sdk.node("e2b_client.mjs", "everything")
 
@@ -194,9 +198,29 @@ http.server.HTTPServer(("", 8000), Handler).serve_forever()
     socket.close()
 
 
-def test_a_paused_sandbox_stands_still_even_for_the_next_daemon(online, wire):
+@pytest.mark.every_tier
+def test_a_paused_sandbox_holds_no_process_and_goes_on_under_the_next_daemon(online, wire, needs_memory):
     identity, inside = wire.create()
     box = Box.existing(online, f"box-{identity}")
+    job = keeper_of_a_word(box)
+    wire("POST", f"/sandboxes/{identity}/pause", {}, status=204)
+    assert (box.state(), guests_of(box.name), online.processes("cubby-warden")) == ("hibernated", [], [])
+    online.kill_daemon()
+    assert box.state() == "hibernated"
+    assert "was not found" in wire("GET", "/health", headers=inside, status=502)["message"]
+    wire("POST", f"/sandboxes/{identity}/connect", {"timeout": 100}, status=201)
+    assert word_of(box, job) == "kept\n"
+
+
+@pytest.mark.every_tier
+def test_snapshots_and_forks_have_the_processes(sdk, needs_memory):
+    sdk.python("e2b_client.py", "memory")
+
+
+def test_a_paused_sandbox_that_cannot_be_saved_stands_still_even_for_the_next_daemon(online, wire):
+    identity, inside = wire.create()
+    box = Box.existing(online, f"box-{identity}")
+    box.sh(UNSAVEABLE["container"])
     box.detach("while :; do echo >>ticks; done")
     wire("POST", f"/sandboxes/{identity}/pause", {}, status=204)
 

@@ -79,3 +79,15 @@ def test_the_agent_works_with_a_placeholder_over_a_detach_and_its_work_is_applie
     assert "the-real-key" not in box.sh("printenv MODEL_KEY")
     assert online("apply", "agent").stdout == "A one.txt\nA two.txt\n"
     assert (project / "two.txt").read_text() == "Second one\n"
+
+
+def test_the_pooled_browser_hands_back_a_screenshot(fresh, needs, needs_tier):
+    needs("chromium", "python3", "curl")
+    needs_tier("gvisor", "memory_problem")
+    page = (ROOT / "examples/browser/README.md").read_text()
+    script = page.split("```sh\n")[1].split("```")[0].replace("> page.png", "")
+    environment = fresh.env | {"PATH": f"{fresh.program.parent}:{SYSTEM_PATH}"}
+    output = subprocess.run(["sh", "-ec", script], cwd=ROOT, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    assert int.from_bytes(output[output.index(b"\x89PNG") :][16:20]) == 1280
+    assert fresh.json("pool ls")[0]["memory"]
+    assert fresh.names() == ["browser"]

@@ -9,6 +9,8 @@ import pytest
 
 from support import Box, eventually, size_of
 
+pytestmark = pytest.mark.every_tier
+
 FINGERPRINT = (
     "find /usr/bin /etc /workspace -printf '%p %y %m %U %l\\n' | sort | cksum; cat /usr/bin/env /etc/passwd | cksum"
 )
@@ -269,6 +271,7 @@ def test_a_throwaway_says_what_it_changed_and_mounts_are_no_change(cubby, workdi
     assert (box.diff(), box.sh("ls /opt/deep/down")) == ([], "h\n")
 
 
+@pytest.mark.shared_kernel
 def test_owners_acls_and_capabilities_are_the_sandboxes_own(cubby, box):
     script = """
 import os, struct, sys

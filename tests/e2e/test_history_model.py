@@ -18,6 +18,8 @@ class Model:
         self.box = Box(cubby, "model", "--no-history")
         probe = self.box.exec("python3", "-c", "import os; os.setxattr('/dev/shm', 'user.a', b'')", code=None)
         self.flags = [] if probe.returncode == 0 else ["--no-xattrs"]
+        if cubby.tier == "gvisor":
+            self.flags = ["--no-xattrs", "--gvisor"]
         self.batches = None
 
     def run(self, box, *arguments):
@@ -35,6 +37,7 @@ class Model:
 @pytest.mark.every_user
 @pytest.mark.parametrize("watches", [10000, 0])
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 9))])
+@pytest.mark.every_tier
 def test_a_sandbox_always_has_the_files_that_a_plain_directory_would(fresh, needs, user, watches, seed):
     needs("python3")
     chance = random.Random(f"{seed} {user} {watches}")

@@ -121,6 +121,7 @@ def test_random_layers_unpack_as_umoci_has_them(cubby, workdir, needs, seed):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_debian_busybox_and_a_lone_static_program_all_run(cubby, user):
     import_debian(cubby)
     assert cubby("run", "--image", "debian", "--", "sh", "-c", "dpkg --verify bash; pwd").stdout == "/workspace\n"
@@ -135,6 +136,7 @@ def test_debian_busybox_and_a_lone_static_program_all_run(cubby, user):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_sandbox_on_an_image_has_a_history_and_outlives_the_image(fresh, workdir):
     import_root(fresh)
     box = Box(fresh, "box", "--image", "busybox")
@@ -154,6 +156,7 @@ def test_a_sandbox_on_an_image_has_a_history_and_outlives_the_image(fresh, workd
     fresh("fsck")
 
 
+@pytest.mark.every_tier
 def test_an_images_settings_are_honoured_as_docker_does(cubby, workdir):
     settings = {"Env": ["A=image", "B=image", "PATH=/opt:/bin"], "User": "app", "WorkingDir": "/srv/app"}
     show = ["sh", "-c", 'echo "$@" $A $B $PWD $(id -u):$(id -g) $HOME', "sh"]

@@ -47,6 +47,7 @@ def open_connection(world, url):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_url_works_as_it_is_and_the_sandbox_never_sees_its_token(world, online, workdir):
     serving(online)
     url, jar = share(online), str(workdir / "jar")
@@ -114,6 +115,7 @@ def test_a_public_url_needs_no_token_until_the_port_is_shared_with_one(world, on
     assert world.curl(url)[0] == 403
 
 
+@pytest.mark.every_tier
 def test_a_url_outlasts_the_daemon_and_starts_a_stopped_sandbox(world, online):
     box = serving(online)
     url = share(online)
@@ -144,6 +146,7 @@ def test_urls_can_be_under_a_domain_with_tls(world, online):
     assert (status, "; Secure" in text, '"X-Forwarded-Proto": "https"' in text) == (200, True, True)
 
 
+@pytest.mark.every_tier
 def test_forward_carries_plain_tcp_with_half_closing(world, online):
     Box(online, "box")
     counter = """

@@ -11,6 +11,7 @@ from support import Box, eventually
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_sandbox_sees_no_file_of_the_hosts_users(box, workdir):
     assert (
         box.sh("find /root /home /workspace /tmp /var/tmp /mnt /opt /srv /usr/local/etc -mindepth 1") == "/home/user\n"
@@ -80,6 +81,7 @@ print(socket.socket().connect_ex((socket.gethostbyname("localhost"), 80)))
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_writes_to_usr_stay_in_the_sandbox(box):
     name = "cubby-test-" + secrets.token_hex(4)
     box.sh(f"echo mine > /usr/bin/{name}; mkdir /usr/local/lib/{name}; rm /usr/bin/tac")
@@ -153,6 +155,7 @@ def test_the_filter_refuses_what_it_should(box, needs):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_links_left_in_place_of_mount_points_redirect_nothing(cubby, workdir):
     (workdir / "shared").mkdir()
     (workdir / "decoy").mkdir()
@@ -178,6 +181,7 @@ def test_there_is_a_user_too_or_a_clear_answer_why_not(box):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_mount_is_shared_both_ways_and_files_belong_to_its_owner(cubby, workdir):
     (workdir / "from-host").write_text("in\n")
     box = Box(cubby, "box", "--mount", f"{workdir}:/workspace", "--mount", f"{workdir}/from-host:/etc/one:ro")
@@ -189,6 +193,7 @@ def test_a_mount_is_shared_both_ways_and_files_belong_to_its_owner(cubby, workdi
     assert (workdir / "from-box").exists()
 
 
+@pytest.mark.every_tier
 def test_a_root_daemons_sandbox_cannot_plant_a_privileged_program_on_a_mount(cubby, workdir, needs):
     needs("python3")
     if cubby.status()["rootless"]:
@@ -202,13 +207,13 @@ def test_a_root_daemons_sandbox_cannot_plant_a_privileged_program_on_a_mount(cub
         "os.mknod('node', 0o104755)",
         "os.setxattr('program', 'security.capability', bytes.fromhex('01000002' '80' + '00' * 15))",
     ):
-        box.exec("python3", "-c", f"import os; {attempt}", code=1)
-    assert [(path.name, path.stat().st_mode & 0o7000, os.listxattr(path)) for path in workdir.iterdir()] == [
-        ("program", 0, [])
-    ]
+        # gVisor drops the bits, and does not fail.
+        box.exec("python3", "-c", f"import os; {attempt}", code=1 if cubby.tier == "container" else None)
+    assert {(path.stat().st_mode & 0o7000, *os.listxattr(path)) for path in workdir.iterdir()} == {(0,)}
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_a_mount_that_was_swapped_for_a_link_is_refused(cubby, workdir):
     (workdir / "shared").mkdir()
     (workdir / "private").mkdir()
@@ -232,6 +237,7 @@ def test_the_home_is_private_and_cannot_be_mounted(box):
     "script",
     ["touch /tmp/mark", "chmod 700 /usr", "touch -d 2001-01-01 /", "rm /usr/bin/tac", "mkdir /usr/x; rmdir /usr/x"],
 )
+@pytest.mark.every_tier
 def test_a_throwaway_sandbox_finds_no_trace_of_the_one_before(fresh, script):
     look = "stat -c '%n %a %Y' / /usr /usr/bin/tac | sed 's/ 1[0-9]\\{9\\}$//'; ls -A /tmp /usr"
     expected = fresh("run", "--", "sh", "-ec", look).stdout

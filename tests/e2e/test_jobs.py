@@ -8,6 +8,8 @@ import pytest
 
 from support import Box, eventually
 
+pytestmark = pytest.mark.every_tier
+
 # Children that leave the process group, the session and their parent, and one that ignores polite signals.
 SCATTER = "sleep 300 & setsid sleep 300 & (setsid sh -c 'sleep 300 &' &); (trap '' TERM HUP; exec sleep 300) &"
 
@@ -75,6 +77,7 @@ def test_kill_can_send_one_signal(box):
     box.cubby("attach", "box", job, code=3)
 
 
+@pytest.mark.shared_kernel
 def test_a_job_that_kills_everything_it_can_leaves_a_working_sandbox(box):
     assert box.result("kill -KILL -1; sleep 300")["exit_code"] == 137
     assert box.sh("kill -KILL 1; kill -STOP 1; echo alive") == "alive\n"
@@ -139,6 +142,7 @@ def test_the_journal_has_each_command_with_its_cost(box):
     assert "exited 3" in box.cubby("logs", "box").stdout
 
 
+@pytest.mark.shared_kernel
 def test_a_long_journal_is_whole_and_in_order_and_jobs_shows_its_end(box):
     running = box.detach("sleep 300")
     for number in range(600):

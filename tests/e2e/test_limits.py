@@ -6,9 +6,12 @@ import pytest
 
 from support import Box, eventually
 
+pytestmark = pytest.mark.every_tier
+
 MIB = 2**20
 
 
+@pytest.mark.shared_kernel
 def test_going_over_the_memory_limit_ends_the_job_and_no_other(cubby, needs_limit):
     needs_limit("memory")
     box = Box(cubby, "box", "--memory", "64M")
@@ -30,6 +33,7 @@ def test_files_in_memory_cannot_use_up_the_limit(cubby, needs_limit):
     assert box.sh("echo alive") == "alive\n"
 
 
+@pytest.mark.shared_kernel
 def test_a_fork_bomb_stays_inside_its_sandbox_and_can_be_killed(cubby, needs_limit):
     needs_limit("pids")
     box, other = Box(cubby, "box", "--pids", "64", "--cpus", "0.5"), Box(cubby, "other")
@@ -123,8 +127,7 @@ def test_a_limit_is_either_enforced_or_refused_and_defaults_say_which(cubby):
 
 
 def test_the_configuration_sets_the_default_limits(fresh):
-    fresh.home.mkdir()
-    (fresh.home / "config.yaml").write_text("blanks: 0\ndefault_limits:\n  memory: 100M\n  disk: 1G\n")
+    fresh.configure("blanks: 0\ndefault_limits:\n  memory: 100M\n  disk: 1G\n")
     assert fresh.json("create", "box", "--disk", "2G")["limits"] == {
         "memory": 100 * MIB,
         "cpus": None,
@@ -133,6 +136,7 @@ def test_the_configuration_sets_the_default_limits(fresh):
     }
 
 
+@pytest.mark.shared_kernel
 def test_a_job_is_not_blamed_for_the_memory_that_another_used(cubby, needs_limit):
     needs_limit("memory")
     box = Box(cubby, "box", "--memory", "64M")

@@ -71,6 +71,7 @@ def agent(cubby, agents):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_the_first_run_needs_no_set_up_and_says_what_happened(fresh, agents):
     agent = agents(fresh, "-e", "WHO=you")
     result = agent.run("cat; echo $WHO >&2; touch made; getent hosts api.test; exit 7", stdin="hello ")
@@ -96,6 +97,7 @@ def test_long_output_is_cut_to_head_and_tail_and_the_rest_can_be_read(agent):
     assert head == whole
 
 
+@pytest.mark.every_tier
 def test_a_background_job_is_followed_waited_for_and_killed(agent):
     job = agent.run("echo first; until [ -e go ]; do sleep 0.02; done; echo last", background=True)
     assert job["status"] == "running"
@@ -106,6 +108,7 @@ def test_a_background_job_is_followed_waited_for_and_killed(agent):
     assert "sleep" not in agent.run("cat /proc/[0-9]*/comm")["output"]
 
 
+@pytest.mark.every_tier
 def test_files_are_read_written_and_edited(agent):
     agent("write_file", path="a/b.txt", content="one\r\ntwo\r\ntwo\r\n")
     assert "2 times" in agent("edit_file", path="a/b.txt", old_text="two", new_text="2", fails=True)
@@ -135,6 +138,7 @@ def test_edits_that_come_at_once_all_take_effect(agent):
     assert agent("read_file", path="file") == "ABCDEFGH"
 
 
+@pytest.mark.every_tier
 def test_the_history_is_seen_undone_restored_and_forked(agent):
     agent.run("echo one >file")
     agent("checkpoint", label="first")
@@ -152,6 +156,7 @@ def test_the_history_is_seen_undone_restored_and_forked(agent):
     assert "no sandbox" in agent("run", command="true", sandbox="try", fails=True)
 
 
+@pytest.mark.every_tier
 def test_a_project_goes_from_edit_through_test_and_commit_to_apply(cubby, agents, workdir, needs):
     needs("git", "python3")
     files = {"sum.py": "def add(a, b):\n    return a - b\n", "check.py": "", ".gitignore": "__pycache__\n"}

@@ -17,6 +17,13 @@ pytestmark = [pytest.mark.every_tier, pytest.mark.usefixtures("needs_memory")]
 ASK = "import socket; print(socket.create_connection(('127.0.0.1', 7000)).makefile().read())"
 
 
+UNSAVEABLE = {
+    "gvisor": "echo x > gone; exec 5< gone; rm gone",
+    "container": """python3 -c 'import os; f = os.memfd_create("p"); os.write(f, open("/bin/sleep", "rb").read())
+os.fork() or os.execve(f, ["sleep", "999"], {})' > /dev/null""",
+}
+
+
 class Resident:
     def __init__(self, box, mebibytes=1):
         self.box = box
@@ -71,7 +78,8 @@ def test_a_process_goes_on_after_hibernation_after_a_restart_and_in_ten_forks(fr
     fresh("daemon", "stop")
     shutil.rmtree(fresh.home / "memory")
     assert fresh.json("inspect", "box")["state"] == "hibernated"
-    assert box.job(resident.job)["status"] == "running" and box.state() == "hibernated"
+    assert box.job(resident.job)["status"] == "running"
+    assert box.state() == "hibernated"
     resident.expect_step(3)
 
     forks = [Box.existing(fresh, name) for name in fresh("fork", "box", "try", "--count=10", "--memory").stdout.split()]
@@ -136,7 +144,8 @@ def test_a_second_snapshot_stores_little_and_unused_memory_is_freed(fresh):
     resident = Resident(box, 64)
     first = fresh.json("checkpoint", "box", "--memory")["stored_bytes"]
     resident.expect_step(2)
-    assert fresh.json("checkpoint", "box", "--memory")["stored_bytes"] < first * 0.05 and first > 64 << 20
+    assert fresh.json("checkpoint", "box", "--memory")["stored_bytes"] < first * 0.05
+    assert first > 64 << 20
     fresh("sleep", "box")
     fresh("gc")
     assert fresh.json("fsck")["clean"]
@@ -154,7 +163,8 @@ def test_the_gateway_and_secrets_work_after_wake_and_fork(world, online):
 import os, socket, ssl, sys
 address = socket.gethostbyname("api.test")
 def ask():
-    peer = ssl.create_default_context().wrap_socket(socket.create_connection((address, 443)), server_hostname="api.test")
+    plain = socket.create_connection((address, 443))
+    peer = ssl.create_default_context().wrap_socket(plain, server_hostname="api.test")
     peer.sendall(f"GET / HTTP/1.1\\r\\nHost: api.test\\r\\nX-Key: {os.environ['TOKEN']}\\r\\n\\r\\n".encode())
     reply = b""
     while not reply.endswith(b"hello\\n"):
@@ -187,13 +197,15 @@ def test_a_restored_sandbox_is_confined_as_it_was(box, needs_limit, workdir):
     facts = """
         grep -E '^(Cap|Seccomp:|NoNewPrivs)' /proc/self/status; cat /proc/self/uid_map; nproc; ulimit -n; ls /dev
         cut -d: -f3 /proc/self/cgroup | sort -u; cat /proc/sys/user/max_user_namespaces 2>&1 || true
-        cat /proc/sys/net/ipv4/ip_unprivileged_port_start 2>&1 || true; cut -d' ' -f2,4 /proc/mounts | cut -d, -f1 | sort
+        cat /proc/sys/net/ipv4/ip_unprivileged_port_start 2>&1 || true
+        cut -d' ' -f2,4 /proc/mounts | cut -d, -f1 | sort
         touch /mnt/in/x 2>&1 || true; head -c1 /proc/1/environ /proc/kcore 2>&1 || true
     """
     job, before = keeper_of_a_word(box), box.sh(facts)
     for _ in range(2):
         box.cubby("sleep", "small")
-        assert box.state() == "hibernated" and box.sh(facts) == before
+        assert box.state() == "hibernated"
+        assert box.sh(facts) == before
     assert word_of(box, job) == "kept\n"
     assert box.result("dd if=/dev/zero of=/dev/null bs=400M count=1")["status"] == "out_of_memory"
 
@@ -210,7 +222,8 @@ def test_an_export_carries_memory_and_a_strangers_is_not_run_as_root(fresh, scra
         stack.callback(other.shut_down)
         warning = other("import", file).stderr
         if tier == "container":
-            assert "--trust-memory" in warning and Box.existing(other, "box").count("sh") == 1
+            assert "--trust-memory" in warning
+            assert Box.existing(other, "box").count("sh") == 1
             other("rm", "box")
             other("import", file, "--trust-memory")
         assert word_of(Box.existing(other, "box"), job) == "kept\n"
@@ -222,7 +235,8 @@ def test_memory_stays_on_its_tier_and_the_files_alone_are_offered(box, tier, nee
     box.sh("echo moved > f; chown user f; ln f g")
     keeper_of_a_word(box)
     refusal = box.cubby("fork", "box", "there", "--memory", "--isolation", other, code=1).stderr
-    assert "only files move between tiers" in refusal and "without --memory" in refusal
+    assert "only files move between tiers" in refusal
+    assert "without --memory" in refusal
     assert box.cubby.json("fork", "box", "there", "--isolation", other)[0]["isolation"] == other
     assert Box.existing(box.cubby, "there").sh("cat f; stat -c '%U %h' g") == "moved\nuser 2\n"
 
@@ -243,21 +257,22 @@ def test_memory_that_cannot_be_restored_gives_way_to_the_files_and_says_so(fresh
                 json.dumps([{"host": "/usr/share", "guest": "/mnt", "read_only": True}])
             ])  # fmt: skip
     woken = box.exec("cat", "f")
-    assert woken.stdout == "safe\n" and "from its files alone" in woken.stderr
+    assert woken.stdout == "safe\n"
+    assert "from its files alone" in woken.stderr
     assert box.exec("true").stderr == ""
     assert (box.job(job)["status"], box.job(job)["reason"]) == ("interrupted", "its memory could not be restored")
 
 
 def test_a_snapshot_that_fails_harms_nothing(box, tier):
-    unsaveable = {
-        "gvisor": "echo x > gone; exec 5< gone; rm gone",
-        "container": """python3 -c 'import os; f = os.memfd_create("p"); os.write(f, open("/bin/sleep", "rb").read())
-os.fork() or os.execve(f, ["sleep", "999"], {})' > /dev/null""",
-    }[tier]
-    request = {"command": ["sh", "-c", f"{unsaveable}; touch up; read line; echo alive"], "stdin": True, "detach": True}
+    request = {
+        "command": ["sh", "-c", f"{UNSAVEABLE[tier]}; touch up; read line; echo alive"],
+        "stdin": True,
+        "detach": True,
+    }
     job = box.cubby.api("POST", f"{box.path}/jobs", request, status=202)["job"]
     box.sh("until [ -e up ]; do sleep 0.05; done; sleep 0.2")
     assert "cannot save the memory of box" in box.cubby("checkpoint", "box", "--memory", code=1).stderr
     assert "is frozen, because" in box.cubby("sleep", "box").stderr
-    assert box.state() == "frozen" and box.cubby.json("inspect", "box")["sleep_problem"]
+    assert box.state() == "frozen"
+    assert box.cubby.json("inspect", "box")["sleep_problem"]
     assert word_of(box, job) == "alive\n"

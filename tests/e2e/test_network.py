@@ -49,6 +49,7 @@ def log_of(box):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_an_allowed_host_is_reached_with_no_proxy_variable_and_is_logged(world, online):
     plain, secure = world.web(), world.web(port=443)
     box = Box(online, "box", "--allow", "API.test.")
@@ -63,6 +64,7 @@ def test_an_allowed_host_is_reached_with_no_proxy_variable_and_is_logged(world, 
     assert "api.test  443" in online("net", "log", "box").stdout
 
 
+@pytest.mark.every_tier
 def test_a_name_with_no_rule_fails_at_once_and_is_never_looked_up(world, online):
     world.names["marker.other.test"] = world.names["api.test.other.test"] = world.names["xapi.test"] = PUBLIC
     web, box = world.web(), Box(online, "box", "--allow", "api.test")
@@ -94,6 +96,7 @@ def test_a_name_with_no_rule_fails_at_once_and_is_never_looked_up(world, online)
         ("--http2-prior-knowledge http://api.test/", "api.test:80", "HTTP/2"),
     ],
 )
+@pytest.mark.every_tier
 def test_what_no_rule_allows_is_refused_and_named(world, online, url, denied, hint):
     world.names |= {"own.test": OWN, "loop.test": "127.0.0.1"}
     servers = [world.web("0.0.0.0", port) for port in (80, 443, 8080)]
@@ -202,6 +205,7 @@ def test_a_bad_rule_is_an_error_that_makes_nothing(cubby, option, rule, complain
     assert cubby.names() == []
 
 
+@pytest.mark.every_tier
 def test_rules_change_live_and_a_revoked_one_closes_its_connections(world, online):
     world.tcp(7, echo, "0.0.0.0")
     world.web(port=443)
@@ -226,6 +230,7 @@ def test_rules_change_live_and_a_revoked_one_closes_its_connections(world, onlin
     assert online.json("inspect", "fork")["network"]["allow"] == ["other.test:7", "api.test"]
 
 
+@pytest.mark.every_tier
 def test_the_sandbox_can_still_use_any_port_itself(world, online):
     world.web()
     box = Box(online, "box", "--allow", "api.test")
@@ -234,6 +239,7 @@ def test_the_sandbox_can_still_use_any_port_itself(world, online):
     assert box.sh("curl -sS localhost 198.18.0.1 api.test") == "mine\nmine\nhello\n"
 
 
+@pytest.mark.every_tier
 def test_raw_protocols_pass_whoever_speaks_first_and_whoever_stops_first(world, online):
     world.tcp(7, echo)
     world.tcp(8, lambda connection: connection.sendall(b"%d\n" % len(read_to_end(connection))))
@@ -279,6 +285,7 @@ def test_node_and_git_need_no_settings(world, online, needs, workdir):
     assert box.sh("git clone -q https://api.test/repo && git -C repo log --format=%s") == "first\n"
 
 
+@pytest.mark.every_tier
 def test_psql_reaches_a_server_on_this_machine_by_a_route(world, online):
     if not (found := glob.glob("/usr/lib/postgresql/*/bin")):
         pytest.skip("PostgreSQL is not installed")

@@ -24,6 +24,7 @@ def descriptors_of(pid):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_the_first_command_of_the_readme_prints_42(fresh, needs):
     needs("python3")
     done = fresh("run", "--", "python3", "-c", "print(6*7)")
@@ -55,11 +56,13 @@ def test_a_thousand_commands_sixteen_at_once_are_all_right_and_leak_nothing(fres
 
 
 @pytest.mark.parametrize("data", [b"", b"no final newline", b"\n\n\nblank\n\n", b"\r\n", bytes(range(256))], ids=repr)
+@pytest.mark.every_tier
 def test_bytes_pass_through_unchanged(box, data):
     done = box.exec("sh", "-c", "tee /dev/stderr", input=data, text=False)
     assert done.stdout == done.stderr == data
 
 
+@pytest.mark.every_tier
 def test_a_character_split_over_two_writes_arrives_whole(box):
     script = r"printf '\342\202'; sleep 0.1; printf '\254'"
     assert box.sh(script) == "€"
@@ -124,6 +127,7 @@ def test_a_client_whose_reader_has_stalled_still_obeys_a_signal(box):
 
 
 @pytest.mark.parametrize("command", [["exec", "box"], ["run"]], ids=["exec", "run"])
+@pytest.mark.every_tier
 def test_a_closed_pipe_ends_the_job_as_it_would_locally(box, command):
     with box.cubby.popen(*command, "--", "yes") as client:
         assert subprocess.check_output(["head", "-1"], stdin=client.stdout) == b"y\n"
@@ -138,6 +142,7 @@ def test_a_job_that_stops_reading_does_not_wait_for_the_rest_of_its_input(box):
         endless.kill()
 
 
+@pytest.mark.every_tier
 def test_a_terminal_loses_none_of_a_hundred_thousand_lines(box):
     expected = "".join(f"{number}\r\n" for number in range(1, 100001)).encode()
     assert box.exec("seq", "100000", options=["-t"], text=False).stdout == expected

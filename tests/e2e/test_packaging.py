@@ -11,7 +11,7 @@ from support import ROOT, Cubby
 
 BUILD = Path(os.environ.get("CUBBY_BIN", ROOT / "build/release/bin")).resolve().parent
 PROGRAMS = {"bin/cubby", "bin/cubbyd", "libexec/cubby/cubby-guest", "libexec/cubby/cubby-keeper"}
-FILES = PROGRAMS | {"lib/systemd/system/cubby.service", "share/doc/cubby/copyright"}
+FILES = PROGRAMS | {"libexec/cubby/install-runtimes", "lib/systemd/system/cubby.service", "share/doc/cubby/copyright"}
 
 
 def output(*command, **options):

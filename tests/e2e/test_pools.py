@@ -25,22 +25,26 @@ def test_each_claim_gets_an_unused_copy_with_its_processes(fresh, needs_memory):
 
     mine = Box(fresh, "mine", "--pool=warm", "-e", "OWN=mine")
     assert mine.sh("cat f /etc/hostname; hostname; echo $FROM $OWN") == "warm\nmine\nmine\nsource mine\n"
-    assert word_of(mine, job) == "kept\n" and mine.changed("echo used >> f") == ["M /workspace/f"]
+    assert word_of(mine, job) == "kept\n"
+    assert mine.changed("echo used >> f") == ["M /workspace/f"]
 
     def use(_):
         return fresh("run", "--pool=warm", "--", "sh", "-c", "cat f /etc/machine-id; echo used >> f").stdout.split()
 
     with ThreadPoolExecutor(5) as clients:
         seen = list(clients.map(use, range(5)))
-    assert [words[:-1] for words in seen] == [["warm"]] * 5 and len({words[-1] for words in seen}) == 5
+    assert [words[:-1] for words in seen] == [["warm"]] * 5
+    assert len({words[-1] for words in seen}) == 5
     eventually(lambda: pool_of(fresh)["ready"] == 2, "the refill")
     assert pool_of(fresh)["hits"] + pool_of(fresh)["misses"] == 6
 
     fresh.kill_daemon()
     eventually(lambda: pool_of(fresh)["ready"] == 2, "the refill after a crash")
-    assert fresh.names() == ["mine"] and mine.sh("cat f") == "warm\nused\n"
+    assert fresh.names() == ["mine"]
+    assert mine.sh("cat f") == "warm\nused\n"
     fresh("undo", "mine")
-    assert mine.sh("cat f") == "warm\n" and word_of(Box(fresh, "next", "--pool=warm"), job) == "kept\n"
+    assert mine.sh("cat f") == "warm\n"
+    assert word_of(Box(fresh, "next", "--pool=warm"), job) == "kept\n"
     fresh("pool", "rm", "warm")
     fresh("rm", "mine", "next")
     eventually(lambda: not list((fresh.home / "sandboxes").iterdir()), "the last copy to go")
@@ -90,4 +94,5 @@ def test_metrics_tell_what_has_happened(fresh):
     assert seen['cubby_pool_hits_total{owner="local",pool="plain"}'] == 1
     assert seen['cubby_operation_seconds_count{operation="exec",isolation="container"}'] == 3
     assert seen['cubby_operation_seconds_bucket{operation="exec",isolation="container",le="+Inf"}'] == 3
-    assert seen["cubby_refused_connections_total"] >= 1 and seen["cubby_store_bytes"] > 1000000
+    assert seen["cubby_refused_connections_total"] >= 1
+    assert seen["cubby_store_bytes"] > 1000000

@@ -85,11 +85,12 @@ def test_after_every_process_is_killed_sandboxes_are_stopped_and_their_files_are
     assert box.sh("cat file /usr/local/tool; echo $KEPT") == "data\ntool\nyes\n"
 
 
+@pytest.mark.every_tier
 def test_a_sandbox_whose_guest_is_killed_starts_again(fresh):
     box = Box(fresh, "box")
     with box.popen("echo data > file; echo ready; sleep 300") as client:
         client.stdout.readline()
-        Processes(fresh.processes("cubby-guest")).kill()
+        Processes(fresh.processes("cubby-guest" if fresh.tier == "container" else "cubby-warden")).kill()
         assert client.wait() == 137
     assert box.sh("cat file") == "data\n"
     assert fresh("run", "--", "echo", "ok").stdout == "ok\n"

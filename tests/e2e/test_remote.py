@@ -2,45 +2,9 @@
 
 import contextlib
 import sqlite3
-import subprocess
-
-import pytest
 
 from support import Box, Cubby, eventually
-from world import PUBLIC
-
-URL = "https://api.test:7443"
-
-
-@pytest.fixture
-def private(workdir):
-    """A directory that the daemon cannot see."""
-    (workdir / "private").mkdir()
-    return workdir / "private"
-
-
-@pytest.fixture
-def client(world, online, private):
-    """Starts `cubby serve` with TLS, and makes a client for each new key."""
-    online("key", "ls")
-    certificate, key = world.certificate
-    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
-    command = [*online.wrapper, *hide, online.program, "serve", "--listen", f"{PUBLIC}:7443"]
-    daemon = subprocess.Popen(
-        [*command, "--tls-cert", certificate, "--tls-key", key], env=online.env, stderr=subprocess.PIPE, text=True
-    )
-    assert f"listening on https://{PUBLIC}:7443" in daemon.stderr.readline()
-
-    def make(name, *options):
-        made = Cubby(online.program, private / "no-home", online.wrapper)
-        token = online("key", "create", name, *options).stdout.strip()
-        made.env |= {"CUBBY_URL": URL, "CUBBY_API_KEY": token, "SSL_CERT_FILE": str(certificate)}
-        return made
-
-    yield make
-    online("daemon", "stop")
-    daemon.communicate()
-    assert not (private / "no-home").exists()
+from world import API_URL, PUBLIC
 
 
 def test_the_command_line_works_over_https_with_files_that_the_daemon_cannot_see(world, online, client, private):
@@ -80,7 +44,7 @@ def test_a_request_needs_a_key_a_known_host_and_no_origin(world, online, client)
     remote = client("dev")
     token = remote.env["CUBBY_API_KEY"]
     bearer = ["-H", f"Authorization: Bearer {token}"]
-    assert world.curl(*bearer, f"{URL}/v1/sandboxes") == (200, "[]\n")
+    assert world.curl(*bearer, f"{API_URL}/v1/sandboxes") == (200, "[]\n")
     for arguments, status in (
         ([], 401),
         (["-H", "Authorization: Bearer"], 401),
@@ -88,8 +52,8 @@ def test_a_request_needs_a_key_a_known_host_and_no_origin(world, online, client)
         ([*bearer, "-H", "Origin: https://api.test:7443"], 403),
         ([*bearer, "-H", "Host: rebound.test"], 403),
     ):
-        assert world.curl(*arguments, f"{URL}/v1/sandboxes")[0] == status, arguments
-    assert "Connection: close" in world.curl("-i", f"{URL}/v1/sandboxes")[1]
+        assert world.curl(*arguments, f"{API_URL}/v1/sandboxes")[0] == status, arguments
+    assert "Connection: close" in world.curl("-i", f"{API_URL}/v1/sandboxes")[1]
     world.web().pages["*"] = b"a page"
     for env, complaint in (
         ({"CUBBY_API_KEY": ""}, "CUBBY_API_KEY"),

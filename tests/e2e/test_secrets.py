@@ -27,6 +27,7 @@ def placeholder_in(box):
 
 
 @pytest.mark.every_user
+@pytest.mark.every_tier
 def test_the_placeholder_is_swapped_in_headers_and_nowhere_else(world, keeper):
     own, plain, other = world.web(port=443), world.web(), world.web(OTHER_PUBLIC, 443)
     keeper.cubby("net", "allow", "box", "api.test:80", "other.test")
@@ -112,6 +113,7 @@ def test_a_secret_does_not_go_to_another_site_on_its_hosts_server(world, keeper)
     assert (result["exit_code"], result["denied"], web.requests) == (22, ["api.test:443"], [])
 
 
+@pytest.mark.every_tier
 def test_a_value_is_rotated_live_on_a_connection_that_is_kept_alive(world, keeper):
     cubby, web = keeper.cubby, world.web(port=443)
     script = """
@@ -185,6 +187,7 @@ for frame in (b"\\x81\\x01a", b"\\x81\\x01r"):
     assert "Content-Length: 41943040" in keeper.sh("curl -sSI https://api.test/big https://api.test/big")
 
 
+@pytest.mark.every_tier
 def test_a_secret_can_be_given_to_a_running_sandbox_and_taken_away(world, online):
     web = world.web("127.0.0.1", 8443)
     online("secret", "set", "TOKEN", "--host", "*.api.test", input=VALUE)

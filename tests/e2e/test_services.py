@@ -4,6 +4,8 @@ import pytest
 
 from support import Box, Processes, eventually
 
+pytestmark = pytest.mark.every_tier
+
 SERVER = ["python3", "-u", "-m", "http.server", "8000"]
 
 
@@ -93,11 +95,11 @@ def test_a_new_daemon_brings_back_the_services_that_were_running(fresh, needs):
     fresh.kill_daemon()
     assert (next_run(box, None), box.count("python3")) == (job, 1)
     fresh("daemon", "stop")
-    fresh("daemon", "start")
-    job = next_run(box, job)
+    saves_memory = not fresh.status()["tiers"][fresh.tier]["memory_problem"]
+    job = next_run(box, None if saves_memory else job)
     Processes(fresh.processes()).kill()
     job = next_run(box, job)
-    Processes([int(box.guest_root().parent.name)]).kill()
+    Processes([int(box.guest_root().parts[2])]).kill()
     next_run(box, job)
     assert service_of(resting)["state"] == "stopped"
 

@@ -81,11 +81,11 @@ def test_a_silent_job_keeps_it_awake_and_status_calls_do_not(cubby):
 
 def test_work_in_the_background_keeps_it_awake_until_it_rests(cubby):
     box = Box(cubby, "box", "--idle=1s")
-    box.sh(
-        "(end=$(($(date +%s) + 4)); while [ $(date +%s) -lt $end ]; do :; done; touch done; sleep 999) >/dev/null 2>&1 &"
-    )
+    spin = "end=$(($(date +%s) + 4)); while [ $(date +%s) -lt $end ]; do :; done"
+    box.sh(f"({spin}; touch done; sleep 999) >/dev/null 2>&1 &")
     await_sleep(box)
-    assert box.sh("ls") == "done\n" and box.count("sleep") == 1
+    assert box.sh("ls") == "done\n"
+    assert box.count("sleep") == 1
 
 
 def test_keep_awake_and_idle_off_override_the_rule(cubby):
@@ -109,7 +109,8 @@ def test_twenty_requests_at_once_wake_it_once(fresh, needs_memory):
     assert fresh.json("service ls", "box")[0]["state"] == "asleep"
     with ThreadPoolExecutor(20) as pool:
         assert list(pool.map(fetch, [url + "f"] * 20)) == [b"page\n"] * 20
-    assert wakes_of(fresh) == 1 and fresh.json("service ls", "box")[0]["job"] == job
+    assert wakes_of(fresh) == 1
+    assert fresh.json("service ls", "box")[0]["job"] == job
 
 
 @pytest.mark.parametrize("call", ["cp box:f -", "wake box", "restore box start --path f", "service rm box idler"])
@@ -119,7 +120,8 @@ def test_whatever_needs_it_wakes_it(box, needs_memory, call):
     job = keeper_of_a_word(box)
     box.cubby("sleep", "box")
     box.cubby(*call.split())
-    assert box.state() == "running" and word_of(box, job) == "kept\n"
+    assert box.state() == "running"
+    assert word_of(box, job) == "kept\n"
 
 
 def test_a_schedule_wakes_it_and_a_stop_ends_that(fresh):
@@ -136,7 +138,8 @@ def test_a_schedule_wakes_it_and_a_stop_ends_that(fresh):
     fresh("stop", "box")
     before = runs()
     time.sleep(2.5)
-    assert (box.state(), runs()) == ("stopped", before) and box.sh("cat ticks").count("tick") >= before
+    assert (box.state(), runs()) == ("stopped", before)
+    assert box.sh("cat ticks").count("tick") >= before
 
 
 def test_a_client_that_is_attached_waits_through_a_sleep(box, needs_memory):
@@ -144,7 +147,8 @@ def test_a_client_that_is_attached_waits_through_a_sleep(box, needs_memory):
         assert client.stdout.readline() == "before\n"
         box.cubby("sleep", "box")
         assert box.state() == "hibernated"
-        assert client.communicate("after\n") == ("after\n", "") and client.returncode == 0
+        assert client.communicate("after\n") == ("after\n", "")
+        assert client.returncode == 0
 
 
 def test_a_timeout_stands_still_while_it_sleeps(box, needs_memory):
@@ -196,4 +200,5 @@ def test_without_root_it_stops_if_only_services_run_and_no_process_of_the_users_
     box.sh("sleep 999 >/dev/null 2>&1 &")
     fresh("sleep", "box")
     assert box.state() == {"container": "frozen", "gvisor": "hibernated"}[tier]
-    assert fetch(url + "f") == b"page\n" and box.count("sleep") == 1
+    assert fetch(url + "f") == b"page\n"
+    assert box.count("sleep") == 1

@@ -11,6 +11,8 @@ import pytest
 
 from support import PATIENCE, eventually
 
+pytestmark = pytest.mark.every_tier
+
 
 class Terminal:
     def __init__(self, cubby, *arguments):

@@ -15,6 +15,7 @@ from pathlib import Path
 from support import PATIENCE, SYSTEM_PATH
 
 PUBLIC, OTHER_PUBLIC, PRIVATE, OWN, NAME_SERVER = "192.0.2.10", "192.0.2.20", "10.9.0.1", "198.51.100.7", "192.0.2.53"
+API_URL = "https://api.test:7443"
 CLONE_NEWNET = 0x40000000
 
 

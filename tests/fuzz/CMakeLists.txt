@@ -13,6 +13,8 @@ endfunction()
 
 cubby_fuzzer(gateway cubby_gateway)
 cubby_fuzzer(guest_channel cubby_wire)
+target_sources(fuzz-guest_channel PRIVATE ../../src/isolation/container/process_image.cpp)
+target_include_directories(fuzz-guest_channel PRIVATE "${PROJECT_BINARY_DIR}/include/isolation")
 cubby_fuzzer(http cubby_gateway)
 cubby_fuzzer(images cubby_build)
 cubby_fuzzer(store cubby_snapshot)

@@ -1,4 +1,5 @@
 #include "fuzz.hpp"
+#include "isolation/container/process_image.hpp"
 #include "wire/guest_frames.hpp"
 #include "wire/guest_protocol.hpp"
 
@@ -18,7 +19,8 @@ void decode_as_each(std::string_view payload) {
 
 void fuzz(std::string_view input) {
   using namespace wire;
-  decode_as_each<Start, Resume, Output, InputAck, Exit, FileInfo, FileEvent>(input);
+  decode_as_each<Start, Resume, Output, InputAck, Exit, FileInfo, FileEvent, Census, Settled>(input);
+  refusal_is_fine([&] { isolation::rehome_orphans(input); });
   FrameReader reader(1000);
   if (input.starts_with('!')) reader.skip_past("nonce");
   refusal_is_fine([&] {

@@ -9,7 +9,8 @@ add_executable(cubby-unit-tests
                gateway/rule_test.cpp gateway/traffic_test.cpp
                sandbox/thinning_test.cpp snapshot/export_test.cpp store/objects_test.cpp
                daemon/config_test.cpp guest/account_test.cpp http/request_test.cpp image/host_etc_test.cpp
-               isolation/host_test.cpp sandbox/guest_link_test.cpp sandbox/settings_test.cpp store/catalog_test.cpp
+               isolation/host_test.cpp isolation/memory_test.cpp
+               sandbox/guest_link_test.cpp sandbox/settings_test.cpp store/catalog_test.cpp
                store/output_log_test.cpp tree/extract_test.cpp tree/ignore_test.cpp wire/framing_test.cpp)
 target_include_directories(cubby-unit-tests PRIVATE .)
 target_link_libraries(cubby-unit-tests PRIVATE cubby_daemon cubby_cli cubby_guest GTest::gmock_main ${RAPIDCHECK})

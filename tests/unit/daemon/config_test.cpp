@@ -30,6 +30,8 @@ TEST(Config, AMistakeIsNamedByLine) {
            {"api:\n  names: {a: b}", "a list of values"},
            {"ingress:\n  tls_cert: /a", "both a certificate and its key"},
            {"secrets_key_file: key", "not an absolute path"},
+           {"min_isolation: docker", "line 1: min_isolation"},
+           {"default_idle: soon", "line 1: default_idle"},
            {"- 1", "key: value"},
            {"blanks: 1\n---\nblanks: 2", "a second document"}}) {
     EXPECT_THAT(error_of([&input = text] { parse_config(input); }), HasSubstr(complaint));
