@@ -104,6 +104,7 @@ def criu_restore(command: Sequence[str]) -> Iterator[Timer]:
         common += ["--manage-cgroups=ignore"]
         script = 'ip link set lo up; "$@"; exit'
         nothing = subprocess.DEVNULL
+        command = [word.replace("/dev/shm", str(directory)) for word in command]
         argv = ["unshare", "--pid", "--net", "--fork", "setsid", "sh", "-c", script, "sh", *command]
         environment = CLEAN | {"HOME": str(directory)}
         with subprocess.Popen(argv, stdin=nothing, stdout=nothing, stderr=nothing, cwd="/", env=environment) as parent:

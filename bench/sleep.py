@@ -23,7 +23,7 @@ WORKLOADS = {
     "Python with 200 MiB": ["python3", "-c", f"import os; held = os.urandom(200 << 20); {SERVE}"],
     "Python with numpy": ["python3", "-c", f"import numpy; {SERVE}"],
     "a Node server": ["node", "-e", "require('http').createServer((_, out) => out.end('ok')).listen(9000)"],
-    "Chromium": ["python3", "-c", (Path(__file__).parent.parent / "examples/browser/server.py").read_text()],
+    "Chromium": ["python3", "-c", (Path(__file__).parent.parent / "examples/browser/screenshots.py").read_text()],
 }
 UNSAVEABLE = {
     "container": "import os; f = os.memfd_create('p'); os.write(f, open('/bin/sleep', 'rb').read())\n"

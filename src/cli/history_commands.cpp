@@ -73,8 +73,7 @@ int go_back(const Arguments& arguments, const std::string& route, Json request) 
   if (const Json& undone = answer.at("undone"); !undone.is_null()) say("took back: " + what_made(undone));
   const std::string left = answer.at("from").at("id");
   const char* what = "the files are";
-  if (route == "/restore" && target.value("memory", false) && !arguments.has("--files-only"))
-    what = "the files and processes are";
+  if (answer.value("has_processes", false)) what = "the files and processes are";
   if (arguments.has("--path")) what = "those paths are";
   say(fmt::format(
       "{} as at {}{}{}", what, target.at("id").get<std::string>(),

@@ -35,8 +35,11 @@ int ls_command(const Arguments& arguments) {
     return 0;
   }
   const auto row = [](const Json& sandbox) -> Row {
-    return {sandbox.at("name"),  sandbox.at("state"),     sandbox.at("running_jobs").dump(),
-            sandbox.at("image"), sandbox.at("isolation"), short_time(sandbox.at("created"))};
+    // The daemon does not count the jobs in memory that an earlier one saved.
+    const bool is_uncounted = sandbox.at("state") == "hibernated" && sandbox.at("running_jobs") == 0;
+    return {
+        sandbox.at("name"),  sandbox.at("state"),     is_uncounted ? "-" : sandbox.at("running_jobs").dump(),
+        sandbox.at("image"), sandbox.at("isolation"), short_time(sandbox.at("created"))};
   };
   print_list(sandboxes, arguments.has("--json"), {"NAME", "STATE", "JOBS", "IMAGE", "ISOLATION", "CREATED"},
              row);

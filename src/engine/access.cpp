@@ -225,6 +225,9 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
     Task<> ending = purges ? engine.remove(sandbox) : sandbox->stop();
     co_await std::move(ending);
   }
+  // One that is being made must not be finished for the key's successor.
+  const std::vector<SandboxPtr> latecomers = engine.list(owner, /*even_unfinished=*/true);
+  for (const SandboxPtr& sandbox : latecomers) co_await attempt(sandbox->stop());
   if (!purges) co_return;
   const std::vector<build::ImagePtr> images = engine.library().list(owner);
   for (const build::ImagePtr& image : images) co_await engine.library().remove(image);

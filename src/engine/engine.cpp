@@ -133,6 +133,12 @@ Task<> Engine::recover() {
     survivors.erase(found);
   }
 
+  // Only now, or a crash could leave a machine that is weaker than its sandbox says.
+  for (const SandboxPtr& sandbox : sandboxes) {
+    if (too_weak.contains(sandbox->record().id))
+      catalog_.set_settings(sandbox->record().id, sandbox::to_stored(sandbox->settings()));
+  }
+
   std::map<int, std::set<std::string>> known;
   TaskGroup recoveries;
   for (const SandboxPtr& sandbox : sandboxes) {
@@ -194,6 +200,7 @@ Task<> Engine::stop_all() {
 
 Task<> Engine::shut_down() {
   co_await ingress_.shut_down();
+  pools_.stop();  // one may have been set since
   co_await pools_.shut_down();
   co_await tasks_.join();
   co_await watchdog_.shut_down();

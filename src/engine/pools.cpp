@@ -17,13 +17,18 @@ void Pools::load() {
   for (const store::PoolRecord& record : context_.catalog.belongings().pools()) {
     const auto checkpoint = context_.catalog.checkpoints().find(record.checkpoint);
     if (!checkpoint) fail(Errc::damaged, "the catalog lacks the checkpoint of pool {}", record.name);
-    pools_[{record.owner, record.name}] =
-        std::make_shared<Pool>(Pool{.record = record,
-                                    .settings = sandbox::from_stored(record.settings),
-                                    .moment = {.checkpoint = *checkpoint,
-                                               .tree = objects.pin(checkpoint->tree),
-                                               .memory = objects.pin(record.memory)},
-                                    .layers = context_.vault.layers().lease(checkpoint->tree)});
+    sandbox::Settings settings = sandbox::from_stored(record.settings);
+    // Only files move to a stronger tier.
+    const bool is_too_weak =
+        !engine_.keys().is_revoked(record.owner) && settings.tier() < engine_.least_tier(record.owner);
+    if (is_too_weak) settings.isolation = engine_.least_tier(record.owner);
+    pools_[{record.owner, record.name}] = std::make_shared<Pool>(
+        Pool{.record = record,
+             .settings = std::move(settings),
+             .moment = {.checkpoint = *checkpoint,
+                        .tree = objects.pin(checkpoint->tree),
+                        .memory = objects.pin(is_too_weak ? store::Hash() : record.memory)},
+             .layers = context_.vault.layers().lease(checkpoint->tree)});
   }
 }
 

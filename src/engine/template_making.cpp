@@ -68,6 +68,7 @@ Task<> snapshot_as_template(Engine& engine, SandboxPtr sandbox, Template made, s
   made.mould = {.tree = moment.tree,
                 .settings = mould_settings(sandbox->settings()),
                 .layers = engine.vault().layers().lease(moment.tree.hash())};
+  made.mould.settings.isolation = sandbox->settings().tier();
   made.record.build = new_build_id();
   made.record.source = sandbox->record().id;
   co_await engine.vault().make_layers(moment.tree.hash(), moment.checkpoint.parent);

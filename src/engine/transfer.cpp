@@ -174,8 +174,7 @@ Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::strin
 
 Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, bool with_memory, Download download) {
   sandbox::Vault& vault = engine.vault();
-  const auto memory =
-      with_memory || sandbox->is_hibernated() ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
+  const auto memory = with_memory ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
   const sandbox::Moment head = co_await sandbox->save(memory);
   sandbox::Settings settings = sandbox->settings();
   settings.project.reset();
@@ -188,6 +187,7 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, bool with_memory, Down
   const auto list = [&](store::Checkpoints& checkpoints) {
     manifest.history = checkpoints.history(sandbox->record().id);
     for (Checkpoint& checkpoint : manifest.history) {
+      if (!with_memory) checkpoint.memory = {};
       if (checkpoint.id == manifest.head && head.memory.hash()) checkpoint.memory = head.memory.hash();
     }
     for (const store::Hash& tree : manifest.trees()) pins.push_back(vault.objects().pin(tree));

@@ -154,7 +154,10 @@ Task<> Sandbox::hibernate(Cause cause) {
     const std::unique_ptr<Stillness> still = co_await hold_still();
     if (is_wanted()) co_return co_await still->end();
     const MemoryCache::Stored stored = co_await still->store();
-    const auto sync = [path = join_path(context_.directory, record_.files.directory)] {
+    const auto sync = [&, settings = settings_,
+                       path = join_path(context_.directory, record_.files.directory)] {
+      // The host or the runtime may have been upgraded since the machine started.
+      read_usable_note(context_, settings, stored.tree.hash());
       check(::syncfs(open_dir(AT_FDCWD, path).get()), "sync the sandbox's files");
     };
     if (still->note.has_image) co_await context_.vault.memory_workers().run(sync);

@@ -157,6 +157,7 @@ void Sandbox::resume_services() {
 
 Task<std::shared_ptr<Job>> Sandbox::launch_service(Service service) {
   if (auto running = journal_.running_service(service.name)) co_return running;
+  if (service.every.count() != 0 && !settings_.pool.empty()) co_return nullptr;
   co_await recorder_.admit();
   if (!is_running() || stopping_ || is_still_ || is_frozen()) co_return nullptr;
   watch_disk();

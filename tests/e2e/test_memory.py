@@ -276,3 +276,44 @@ def test_a_snapshot_that_fails_harms_nothing(box, tier):
     assert box.state() == "frozen"
     assert box.cubby.json("inspect", "box")["sleep_problem"]
     assert word_of(box, job) == "alive\n"
+
+
+def test_mounts_are_there_in_forks_and_their_open_files_may_change(cubby, workdir):
+    (workdir / "log").write_text("one\n")
+    box = Box(cubby, "box", "--mount", f"{workdir}:/new/place", "--mount", f"{workdir}:/usr/new")
+    request = {"command": ["sh", "-c", "cd /new/place; exec 5< log; touch /tmp/up; read line; cat <&5"], "stdin": True}
+    job = cubby.api("POST", f"{box.path}/jobs", request | {"detach": True}, status=202)["job"]
+    box.sh("until [ -e /tmp/up ]; do sleep 0.05; done")
+    assert cubby("fork", "box", "fork", "--memory").stderr == ""
+    cubby("checkpoint", "box", "warm", "--memory")
+    assert "the files and processes are" in cubby("restore", "box", "warm").stderr
+    cubby("sleep", "box")
+    (workdir / "log").write_text("one\ntwo\n")
+    workdir.chmod(0o775)
+    for one in (box, Box.existing(cubby, "fork")):
+        assert word_of(one, job) == "one\ntwo\n"
+        assert one.changed("test -e /usr/new/log") == []
+
+
+def test_a_sandbox_near_its_limit_of_processes_wakes(cubby, needs_limit):
+    needs_limit("pids")
+    box = Box(cubby, "box", "--pids=16")
+    threads = "import threading, time\nwhile True: threading.Thread(target=time.sleep, args=[999]).start()"
+    job = box.exec("python3", "-c", threads, options=["--detach"]).stdout.strip()
+    with cubby.popen("attach", "box", job) as onlooker:
+        assert b"Traceback" in onlooker.stderr.readline()
+        onlooker.kill()
+    cubby("sleep", "box")
+    assert box.state() == "hibernated"
+    assert cubby("wake", "box").stderr == ""
+    assert box.job(job)["status"] == "running"
+
+
+def test_an_export_has_no_memory_unless_it_is_asked_for(box, workdir):
+    keeper_of_a_word(box)
+    box.cubby("checkpoint", "box", "--memory")
+    box.cubby("sleep", "box")
+    box.cubby("export", "box", str(workdir / "file"))
+    box.cubby("import", str(workdir / "file"), "copy")
+    assert not any(checkpoint["memory"] for checkpoint in Box.existing(box.cubby, "copy").history())
+    assert Box.existing(box.cubby, "copy").count("sh") == 1

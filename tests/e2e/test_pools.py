@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import Box, eventually, metrics_of
-from test_memory import keeper_of_a_word, word_of
+from test_memory import Resident, keeper_of_a_word, word_of
 
 
 def pool_of(cubby):
@@ -96,3 +96,23 @@ def test_metrics_tell_what_has_happened(fresh):
     assert seen['cubby_operation_seconds_bucket{operation="exec",isolation="container",le="+Inf"}'] == 3
     assert seen["cubby_refused_connections_total"] >= 1
     assert seen["cubby_store_bytes"] > 1000000
+
+
+def test_a_copy_runs_no_schedule_until_it_is_claimed(fresh, workdir):
+    Box(fresh, "source", "--mount", f"{workdir}:/out")
+    fresh("service", "add", "source", "tick", "--every=1s", "--", "sh", "-c", "touch /out/$(hostname)")
+    fresh("checkpoint", "source", "files")
+    fresh("pool", "set", "warm", "--from=source@files", "--size=2")
+    fresh("create", "mine", "--pool=warm")
+    for _ in range(2):
+        eventually((workdir / "mine").exists, "a run")
+        (workdir / "mine").unlink()
+    assert {path.name for path in workdir.iterdir()} <= {"source", "mine"}
+
+
+def test_the_daemon_stops_while_a_pool_is_being_set(fresh, needs_memory):
+    Resident(Box(fresh, "source"), 200)
+    with fresh.popen("pool", "set", "warm", "--from=source", "--size=1"):
+        eventually(lambda: list(fresh.home.glob("memory/**/pages-*")), "the snapshot to begin")
+        fresh("daemon", "stop")
+    assert fresh.names() == ["source"]

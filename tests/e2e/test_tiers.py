@@ -53,12 +53,17 @@ def test_the_key_of_e2b_env_keeps_the_default(world, online):
 
 def test_raising_the_minimum_moves_a_sandbox_up_with_its_files(fresh):
     Box(fresh, "box").sh("echo kept > f; sleep 300 &")
+    fresh("pool", "set", "warm", "--from=box", "--size=1")
     fresh("daemon", "stop")
     fresh.configure("min_isolation: gvisor")
+    fresh("run", "--pool=warm", "--", *ON_GVISOR)
     fresh("exec", "box", "--", *ON_GVISOR)
     assert fresh("exec", "box", "cat", "f").stdout == "kept\n"
     fresh("run", "--", *ON_GVISOR)
     assert "min_isolation" in fresh("run", "--isolation=container", "true", code=125).stderr
+    fresh("daemon", "stop")
+    fresh.configure("")
+    assert fresh.json("inspect", "box")["isolation"] == "gvisor"
 
 
 def test_mcp_says_when_the_kernel_is_shared(cubby):

@@ -21,6 +21,7 @@ void fuzz(std::string_view input) {
   using namespace wire;
   decode_as_each<Start, Resume, Output, InputAck, Exit, FileInfo, FileEvent, Census, Settled>(input);
   refusal_is_fine([&] { isolation::rehome_orphans(input); });
+  refusal_is_fine([&] { isolation::allow_changes(input, {"/m"}); });
   FrameReader reader(1000);
   if (input.starts_with('!')) reader.skip_past("nonce");
   refusal_is_fine([&] {

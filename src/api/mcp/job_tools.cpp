@@ -125,6 +125,8 @@ Task<Result> report(Use& use, SandboxPtr sandbox, JobPtr job, std::string output
   if (!record.reason.empty()) result.structured["reason"] = record.reason;
   if (job->running() || next_offset < record.output_bytes)
     result.text += fmt::format("\n[`output` with job \"{}\" and offset {} reads on]", record.id, next_offset);
+  if (const std::string notice = sandbox->take_notice(); !notice.empty())
+    result.text += fmt::format("\n[{}]", notice);
   add_changes(changes, result);
   add_denials(record, result);
   if (const std::string line = use.apply_line(*sandbox); !line.empty()) result.structured["apply"] = line;

@@ -25,6 +25,7 @@ Task<Running> start(Call& call, Operation operation, std::string option = "") {
                                .options = {std::move(option)},
                                .user = call.query("user").value_or("root")};
   running.operation = co_await running.sandbox->start_file_operation(std::move(request));
+  call.warn(running.sandbox->take_notice());
   co_return running;
 }
 

@@ -48,7 +48,8 @@ std::string return_view(const engine::Sandbox& sandbox, const engine::Sandbox::R
   return line({{"from", checkpoint_json(sandbox, returned.left)},
                {"to", checkpoint_json(sandbox, returned.target)},
                {"undone", returned.undone ? checkpoint_json(sandbox, *returned.undone) : Json()},
-               {"current", sandbox.recorder().head().id}});
+               {"current", sandbox.recorder().head().id},
+               {"has_processes", sandbox.has_kept_processes()}});
 }
 
 std::string change_view(snapshot::Change change, const std::string& path) {

@@ -28,6 +28,10 @@ using Option = Criu::Option;
 // In the image: the inode of the guest's end of the channel.
 constexpr const char* kChannel = "channel";
 constexpr const char* kProcesses = "pstree.img";
+constexpr const char* kFiles = "files.img";
+// It runs in the sandbox's cgroup, and has a helper for each session that it rebuilds.
+constexpr std::uint64_t kCriusTasks = 64;
+constexpr std::uint64_t kMostTasks = 1U << 22U;
 constexpr std::array kPrograms{"/run/cubby/cubby-guest", "/run/cubby/bin/cubby"};
 // An overlay's file handles cannot be opened, so CRIU searches for what inotify is watching.
 constexpr std::array kWatchedPlaces{"/workspace", "/home", "/root", "/tmp", "/etc", "/run", "/"};
@@ -109,6 +113,11 @@ Saving save_container(const Holding& holding, const MachineSpec& spec, int direc
   dump->criu.begin(Criu::Work::dump, std::move(options));
   dump->criu.run_until("post-dump");
   write_file(directory, kProcesses, rehome_orphans(read_file(directory, kProcesses)));
+  std::vector<std::string> shared;
+  shared.reserve(spec.mounts.size());
+  for (const Mount& mount : spec.mounts) shared.push_back(mount.guest);
+  if (!shared.empty())
+    write_file(directory, kFiles, allow_changes(read_file(directory, kFiles, 1_GiB), shared));
   return {.needs = {.runtime = "criu " + Criu::version(),
                     .programs = holding.facts.programs,
                     .cpu = describe_cpu()},
@@ -118,10 +127,17 @@ Saving save_container(const Holding& holding, const MachineSpec& spec, int direc
 std::unique_ptr<Machine> restore_container(Host& host, const MachineSpec& spec) {
   const SavedMemory& memory = spec.memory.value();
   std::vector<PendingMount> mounts = host.mounts.make(spec).mounts;
+  {
+    // They are in no checkpoint.
+    const Visit as_its_root(Process::open(::getpid()), host.identity.ids.first);
+    make_mount_points(mounts);
+  }
   for (std::size_t at = 0; Fd & program : host.programs.mounts(memory.needs.programs))
     mounts.push_back({.target = kPrograms.at(at++), .mount = std::move(program)});
   Cgroup cgroup = Cgroup::create(host.cgroups, random_id());
-  cgroup.set_limits(host.cgroups, {}, spec.limits);
+  Limits with_criu = spec.limits;
+  if (with_criu.pids) with_criu.pids = std::min(*with_criu.pids + kCriusTasks, kMostTasks);
+  cgroup.set_limits(host.cgroups, {}, with_criu);
   const Fd images = open_dir(AT_FDCWD, memory.directory);
   const Fd work = open_dir(AT_FDCWD, spec.directory);
   auto [first_channel, theirs] = make_socket_pair(SOCK_STREAM);
@@ -172,6 +188,7 @@ std::unique_ptr<Machine> restore_container(Host& host, const MachineSpec& spec) 
                  kNameServer.address);
   }
   criu.run_until("pre-resume");
+  cgroup.set_limits(host.cgroups, with_criu, spec.limits);
   memory.before_resuming();
   criu.finish();
   end_guest.dismiss();

@@ -1,17 +1,20 @@
 #include "isolation/container/process_image.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <set>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/fs.hpp"
+#include "base/text.hpp"
 #include "wire/codec.hpp"
 
 namespace cubby::isolation {
 namespace {
 
-// The image is two magic numbers, and then messages that each have their size in front. Parents come first.
+// An image is two magic numbers, and then messages that each have their size in front. Parents come first.
 constexpr std::size_t kMagicSize = 8;
 
 struct Entry {
@@ -23,16 +26,60 @@ struct Entry {
 };
 
 std::string_view take(std::string_view& in, std::size_t size) {
-  if (in.size() < size) fail(Errc::damaged, "CRIU's tree of processes is cut short");
+  if (in.size() < size) fail(Errc::damaged, "CRIU's image is cut short");
   const std::string_view taken = in.substr(0, size);
   in.remove_prefix(size);
   return taken;
 }
 
-Entry take_entry(std::string_view& in) {
+std::string_view take_message(std::string_view& in) {
   std::uint32_t size = 0;
   std::memcpy(&size, take(in, sizeof size).data(), sizeof size);
-  Entry entry{.rest = take(in, size)};
+  return take(in, size);
+}
+
+void put_message(std::string& out, std::string_view message) {
+  const auto size = static_cast<std::uint32_t>(message.size());
+  out.append(reinterpret_cast<const char*>(&size), sizeof size).append(message);
+}
+
+struct Field {
+  std::uint64_t number = 0;
+  std::string_view contents;  // of a text or a message
+  std::string_view whole;
+};
+
+std::vector<Field> fields_of(std::string_view message) {
+  std::vector<Field> fields;
+  while (!message.empty()) {
+    const std::string_view from = message;
+    const std::uint64_t tag = wire::take_number(message);
+    if (tag % 8 != 0 && tag % 8 != 2) fail(Errc::unsupported, "CRIU's image has a field of an unknown form");
+    const std::uint64_t value = wire::take_number(message);
+    const std::string_view contents = take(message, tag % 8 == 2 ? value : 0);
+    fields.push_back(
+        {.number = tag / 8, .contents = contents, .whole = from.substr(0, from.size() - message.size())});
+  }
+  return fields;
+}
+
+// The numbers are those of regfile.proto.
+std::string without_checks(std::string_view file, const std::vector<std::string>& directories) {
+  constexpr std::uint64_t kName = 6;
+  constexpr std::uint64_t kSize = 8;
+  constexpr std::uint64_t kMode = 10;
+  std::string out;
+  bool is_shared = false;
+  for (const Field& field : fields_of(file)) {
+    const auto holds_it = [&](const std::string& directory) { return is_within(field.contents, directory); };
+    if (field.number == kName) is_shared = std::ranges::any_of(directories, holds_it);
+    if (!is_shared || (field.number != kSize && field.number != kMode)) out += field.whole;
+  }
+  return out;
+}
+
+Entry take_entry(std::string_view& in) {
+  Entry entry{.rest = take_message(in)};
   std::uint64_t field = 0;
   for (std::uint64_t* number : {&entry.pid, &entry.parent, &entry.group, &entry.session}) {
     if (wire::take_number(entry.rest) != ++field << 3U)
@@ -49,8 +96,7 @@ void put_entry(std::string& out, const Entry& entry) {
     wire::put_number(message, ++field << 3U);
     wire::put_number(message, number);
   }
-  const auto size = static_cast<std::uint32_t>(message.append(entry.rest).size());
-  out.append(reinterpret_cast<const char*>(&size), sizeof size).append(message);
+  put_message(out, message.append(entry.rest));
 }
 
 }  // namespace
@@ -87,6 +133,26 @@ std::string rehome_orphans(std::string_view image) {
       entry.parent = 1;
     }
     put_entry(out, entry);
+  }
+  return out;
+}
+
+std::string allow_changes(std::string_view image, const std::vector<std::string>& directories) {
+  constexpr std::uint64_t kRegularFile = 3;
+  std::string out(take(image, kMagicSize));
+  while (!image.empty()) {
+    std::string message;
+    for (const Field& field : fields_of(take_message(image))) {
+      if (field.number != kRegularFile) {
+        message += field.whole;
+        continue;
+      }
+      const std::string file = without_checks(field.contents, directories);
+      wire::put_number(message, (kRegularFile * 8) + 2);
+      wire::put_number(message, file.size());
+      message += file;
+    }
+    put_message(out, message);
   }
   return out;
 }

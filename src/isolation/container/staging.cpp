@@ -135,6 +135,20 @@ Fd fixed_mount_point(int root, const char* name) {
   return open_without_symlinks(root, name, O_PATH | O_DIRECTORY);
 }
 
+void make_mount_points(const std::vector<PendingMount>& mounts) {
+  for (const PendingMount& pending : mounts) {
+    if (!pending.is_shared || is_within(pending.target, "/run")) continue;
+    const PendingMount* parent = mounts.data();
+    for (const PendingMount& earlier : std::span(mounts.data(), &pending).subspan(1)) {
+      if (is_within(pending.target, earlier.target)) parent = &earlier;
+    }
+    if (parent->is_shared || parent->target == pending.target) continue;
+    const int root = parent->mount.get();
+    mount_point(root, pending.target.substr(parent == mounts.data() ? 0 : parent->target.size()),
+                S_ISDIR(stat_fd(pending.mount.get()).st_mode), {mount_id(root)});
+  }
+}
+
 void attach_beneath_root(const std::vector<PendingMount>& mounts) {
   const int root = mounts.at(0).mount.get();
   std::set<std::uint64_t> own_mounts{mount_id(root)};

@@ -29,6 +29,8 @@ void set_hostname(const MachineSpec& spec);
 void supply_files(int dir, const MachineSpec& spec, const Address& name_server);
 // A true directory in the root, whatever the sandbox left under that name.
 Fd fixed_mount_point(int root, const char* name);
+// For one who attaches the mounts in another way. The first is the root, and none need be attached.
+void make_mount_points(const std::vector<PendingMount>& mounts);
 // The first of the mounts is the root, and is attached already.
 void attach_beneath_root(const std::vector<PendingMount>& mounts);
 
