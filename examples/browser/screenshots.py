@@ -8,7 +8,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-# Chromium's own sandbox cannot nest in Cubby's. Its profile is in memory, where files may be deleted while open.
+# Chromium's own sandbox cannot nest in Cubby's. Its files are in memory, where they may be deleted while open.
 COMMAND = """chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-quic --disable-sync
     --disable-background-networking --disable-component-update --user-data-dir=/dev/shm/profile
     --window-size=1280,800 --remote-debugging-pipe"""
@@ -24,7 +24,7 @@ class Browser:
         os.dup2(0, 4)
         (commands, self.output), (self.input, events) = os.pipe(), os.pipe()
         pipes = [(os.POSIX_SPAWN_DUP2, commands, 3), (os.POSIX_SPAWN_DUP2, events, 4)]
-        os.posix_spawnp("chromium", COMMAND.split(), os.environ, file_actions=pipes)
+        os.posix_spawnp("chromium", COMMAND.split(), {**os.environ, "TMPDIR": "/dev/shm"}, file_actions=pipes)
         os.close(commands)
         os.close(events)
         self.numbers = itertools.count(1)

@@ -62,6 +62,7 @@ constexpr auto kPublicNames = std::to_array<const char*>({
     "ghostscript",
 });
 constexpr auto kPublicPaths = std::to_array<const char*>({
+    "chromium.d/default-flags",
     "ssl/certs",
     "ssl/cert.pem",
     "ssl/openssl.cnf",

@@ -20,7 +20,7 @@ namespace {
 constexpr std::array kProgramDirs{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};
 constexpr std::array kPackageDatabases{"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman"};
 // Raise it when what is built here changes. That ends the processes of sandboxes that hibernate on it.
-constexpr std::string_view kRecipe = "0.1.0";
+constexpr std::string_view kRecipe = "2";
 
 // Installing, removing or configuring software changes one of these.
 constexpr std::array kWitnesses{

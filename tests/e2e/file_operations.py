@@ -1,6 +1,6 @@
 """Runs inside a sandbox: applies seeded batches of file operations to a directory, and describes the result.
 
-Usage: file_operations.py DIRECTORY [--from-image] [--no-xattrs] [--gvisor] SEED...
+Usage: file_operations.py DIRECTORY [--from-image] [--no-xattrs] [--no-owners] [--gvisor] SEED...
 Everything goes by descriptor, since paths may be longer than PATH_MAX.
 """
 
@@ -164,6 +164,8 @@ class Batch:
 
     def chown(self):
         parent, name = self.pick()
+        if "--no-owners" in sys.argv:
+            return
         os.chown(name, *self.random.choices([0, 33, 1000], k=2), dir_fd=parent, follow_symlinks=False)
 
     def xattr(self):

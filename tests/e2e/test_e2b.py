@@ -206,7 +206,7 @@ def test_a_paused_sandbox_holds_no_process_and_goes_on_under_the_next_daemon(onl
     wire("POST", f"/sandboxes/{identity}/pause", {}, status=204)
     assert (box.state(), guests_of(box.name), online.processes("cubby-warden")) == ("hibernated", [], [])
     online.kill_daemon()
-    assert box.state() == "hibernated"
+    assert online.json("inspect", identity)["state"] == "hibernated"
     assert "was not found" in wire("GET", "/health", headers=inside, status=502)["message"]
     wire("POST", f"/sandboxes/{identity}/connect", {"timeout": 100}, status=201)
     assert word_of(box, job) == "kept\n"

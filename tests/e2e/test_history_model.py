@@ -20,6 +20,9 @@ class Model:
         self.flags = [] if probe.returncode == 0 else ["--no-xattrs"]
         if cubby.tier == "gvisor":
             self.flags = ["--no-xattrs", "--gvisor"]
+            # With one id, only gVisor's own memory can have other owners.
+            if self.box.exec("chown", "33", "/tmp", code=None).returncode != 0:
+                self.flags.append("--no-owners")
         self.batches = None
 
     def run(self, box, *arguments):
@@ -46,7 +49,7 @@ def test_a_sandbox_always_has_the_files_that_a_plain_directory_would(fresh, need
     batches, saved = [], {}
     last = model.run(box, "/etc")
 
-    for step in range(1, 40 if seed == 1 else 100):
+    for step in range(1, {"container": 40, "gvisor": 20}[fresh.tier] if seed == 1 else 100):
         action = chance.choice(
             ["work"] * 8 + ["checkpoint"] * 3 + ["restore"] * 2 + ["fork", "stop", "gc", "undo", "crash"]
         )

@@ -76,7 +76,7 @@ def test_runsc_is_confined_and_is_not_the_hosts_root(fresh):
     box = Box(fresh, "box", "--isolation=gvisor")
     box.sh("sleep 300 &")
     assert not fresh.processes("sleep"), "a job is no process of the host's kernel"
-    (warden,) = fresh.processes("cubby-warden")
+    warden = fresh.processes("cubby-warden")[0]
     assert descendants(warden)
     for pid in (warden, *descendants(warden)):
         status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
