@@ -14,14 +14,14 @@ SCRIPT = (Path(__file__).parent / "file_operations.py").read_text()
 class Model:
     """Gives the files that a list of batches makes in a directory that is on no overlay."""
 
-    def __init__(self, cubby):
+    def __init__(self, cubby, user):
         self.box = Box(cubby, "model", "--no-history")
         probe = self.box.exec("python3", "-c", "import os; os.setxattr('/dev/shm', 'user.a', b'')", code=None)
         self.flags = [] if probe.returncode == 0 else ["--no-xattrs"]
         if cubby.tier == "gvisor":
             self.flags = ["--no-xattrs", "--gvisor"]
             # With one id, only gVisor's own memory can have other owners.
-            if self.box.exec("chown", "33", "/tmp", code=None).returncode != 0:
+            if user == "one id":
                 self.flags.append("--no-owners")
         self.batches = None
 
@@ -45,7 +45,7 @@ def test_a_sandbox_always_has_the_files_that_a_plain_directory_would(fresh, need
     needs("python3")
     chance = random.Random(f"{seed} {user} {watches}")
     fresh.configure(f"history:\n  watches: {watches}\n  layer_cache: {chance.choice(['0', '1G'])}\n")
-    model, box = Model(fresh), Box(fresh, "box-0")
+    model, box = Model(fresh, user), Box(fresh, "box-0")
     batches, saved = [], {}
     last = model.run(box, "/etc")
 

@@ -125,7 +125,8 @@ Saving save_container(const Holding& holding, const MachineSpec& spec, int direc
 }
 
 std::unique_ptr<Machine> restore_container(Host& host, const MachineSpec& spec) {
-  const SavedMemory& memory = spec.memory.value();
+  if (!spec.memory) fail(Errc::internal, "there is no memory to restore");
+  const SavedMemory& memory = *spec.memory;
   std::vector<PendingMount> mounts = host.mounts.make(spec).mounts;
   {
     // They are in no checkpoint.
