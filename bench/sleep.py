@@ -117,8 +117,8 @@ def wake_one(tier: str, name: str, runs: int) -> Results:
 
 
 def wake(runs: int) -> Results:
-    for tier in TIERS:
-        for name in WORKLOADS:
+    for name in WORKLOADS:
+        for tier in TIERS:
             yield from wake_one(tier, name, runs)
 
 
