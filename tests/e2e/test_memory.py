@@ -139,6 +139,25 @@ def test_orphans_and_daemons_go_on_and_still_end_with_their_jobs(box):
         eventually(lambda: box.count("sleep") == left, "their ends")  # noqa: B023
 
 
+def test_watches_on_files_go_on_wherever_the_files_are(box):
+    watcher = """import ctypes, os, sys
+libc = ctypes.CDLL(None)
+watches = libc.inotify_init()
+for path in sys.argv[1:]:
+    assert libc.inotify_add_watch(watches, path.encode(), 0x100) > 0
+open("/tmp/watching", "w").close()
+print(os.read(watches, 64)[16:].rstrip(b"\\0").decode())"""
+    places = ["/var/watched", "/opt/watched", "/usr/share/watched"]
+    box.exec("mkdir", "-p", *places)
+    request = {"command": ["python3", "-c", watcher, *places], "detach": True, "may_sleep": True}
+    job = box.cubby.api("POST", f"{box.path}/jobs", request, status=202)["job"]
+    eventually(lambda: box.exec("test", "-e", "/tmp/watching", code=None).returncode == 0, "its watches")
+    box.cubby("sleep", "box")
+    assert box.state() == "hibernated"
+    box.exec("touch", "/opt/watched/new")
+    assert box.cubby("attach", "box", job).stdout == "new\n"
+
+
 def test_a_second_snapshot_stores_little_and_unused_memory_is_freed(fresh):
     box = Box(fresh, "box")
     resident = Resident(box, 64)

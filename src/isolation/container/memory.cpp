@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/fs.hpp"
@@ -33,12 +34,22 @@ constexpr const char* kFiles = "files.img";
 constexpr std::uint64_t kCriusTasks = 64;
 constexpr std::uint64_t kMostTasks = 1U << 22U;
 constexpr std::array kPrograms{"/run/cubby/cubby-guest", "/run/cubby/bin/cubby"};
-// An overlay's file handles cannot be opened, so CRIU searches for what inotify is watching.
-constexpr std::array kWatchedPlaces{"/workspace", "/home", "/root", "/tmp", "/etc", "/run", "/"};
 
 // A mount's name in the image.
 std::string key_of(const std::string& target) {
   return fingerprint(target);
+}
+
+// An overlay's file handles cannot be opened, so CRIU searches for what inotify is watching, in this order.
+// It cannot start at the root.
+std::vector<std::string> watchable_places(pid_t guest) {
+  std::vector<std::string> places{"/usr/share/zoneinfo", "/etc", "/run", "/tmp", "/workspace"};
+  for (const std::string& name : list_dir(open_dir(AT_FDCWD, fmt::format("/proc/{}/root", guest)).get())) {
+    if (name != "proc" && name != "sys" && name != "usr" && std::ranges::count(places, "/" + name) == 0)
+      places.push_back("/" + name);
+  }
+  places.emplace_back("/usr");
+  return places;
 }
 
 class Dump final : public Freeze {
@@ -101,7 +112,7 @@ Saving save_container(const Holding& holding, const MachineSpec& spec, int direc
       .set(Option::ghost_limit, 1_GiB)
       .set(Option::force_irmap)
       .add(Option::external, fmt::format("unix[{}]", inode));
-  for (const char* place : kWatchedPlaces) options.add(Option::irmap_scan_paths, place);
+  for (const std::string& place : watchable_places(pid)) options.add(Option::irmap_scan_paths, place);
   std::vector<std::string> targets(kPrograms.begin(), kPrograms.end());
   for (const char* device : kDevices) targets.push_back(join_path("/dev", device));
   for (const image::Part& part : std::span(spec.image()->parts).subspan(1)) targets.push_back(part.target);
