@@ -1,5 +1,6 @@
 // What a sandbox is lent or pooled for, and pausing it.
 #include "base/fs.hpp"
+#include "base/random.hpp"
 #include "base/walk.hpp"
 #include "sandbox/sandbox.hpp"
 
@@ -38,6 +39,18 @@ Task<> Sandbox::start() {
 Task<> Sandbox::make_ready() {
   for (const Service& service : std::vector(settings_.services)) {
     if (service.every.count() == 0) co_await await_service(service);
+  }
+  if (capabilities().has_own_kernel) {
+    // A new kernel takes twice as long over its first command.
+    const std::shared_ptr<GuestLink> link = co_await wake();
+    const auto task = link->start({.task = task_id_of(random_id()).value_or(0),
+                                   .argv = {"true"},
+                                   .env = {"PATH=/usr/bin:/bin"},
+                                   .directory = "/",
+                                   .user = "0",
+                                   .timeout_ms = 1000});
+    const FileOperation owner(task, {});
+    co_await task->ended_by(Clock::now() + std::chrono::seconds(2));
   }
   // So the first command is not held up by a first look, nor blamed for what has changed so far.
   co_await save();
