@@ -37,7 +37,7 @@ set_target_properties(static_archive PROPERTIES IMPORTED_LOCATION ${LIBARCHIVE_S
 # Lowest first. A folder may use only folders in earlier rows.
 cubby_rows(
   "base"
-  "tree async"
+  "tree async document"
   "wire http crypto"
   "store guest cli"
   "image gateway"

@@ -23,6 +23,6 @@ cubby_folder(SOURCES call.cpp callers.cpp json_input.cpp remote.cpp
                      native/progress.cpp native/request_body.cpp native/requests.cpp native/sandbox_routes.cpp
                      native/service_routes.cpp native/sleep_routes.cpp native/state_routes.cpp native/views.cpp
                      "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp"
-             USES base async wire http crypto store guest image gateway isolation snapshot sandbox build engine
+             USES base async document wire http crypto store guest image gateway isolation snapshot sandbox build engine
              PUBLIC nlohmann_json::nlohmann_json
              PRIVATE z)

@@ -4,33 +4,14 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "document/json.hpp"
 
 namespace cubby::api {
-namespace {
-
 using nlohmann::json;
 
-// Before parsing, so that nothing deep is ever built.
-void check_depth(std::string_view text) {
-  std::size_t depth = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++at;
-    } else if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
-      fail(Errc::too_large, "the JSON is nested more than {} levels deep", kMaxJsonDepth);
-    } else if ((c == ']' || c == '}') && depth > 0) {
-      --depth;
-    }
-  }
-}
-
-}  // namespace
-
 JsonInput JsonInput::parse(std::string_view text) {
-  check_depth(text);
+  if (document::nests_deeper(text, kMaxJsonDepth))
+    fail(Errc::too_large, "the JSON is nested more than {} levels deep", kMaxJsonDepth);
   try {
     return {std::make_shared<const json>(trim(text).empty() ? json::object() : json::parse(text)), ""};
   } catch (const json::exception& error) {

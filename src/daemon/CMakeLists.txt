@@ -1,6 +1,6 @@
 cubby_folder(SOURCES config.cpp connector.cpp daemon.cpp logging.cpp startup.cpp
-             USES base async wire http crypto gateway isolation sandbox engine api
-             PRIVATE PkgConfig::yaml spdlog::spdlog)
+             USES base async document wire http crypto gateway isolation sandbox engine api
+             PRIVATE spdlog::spdlog)
 
 add_executable(cubbyd main.cpp)
 target_link_libraries(cubbyd PRIVATE cubby_daemon)

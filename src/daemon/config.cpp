@@ -7,91 +7,73 @@
 #include <map>
 #include <set>
 
-#include <yaml.h>
-
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/host.hpp"
 #include "base/text.hpp"
+#include "document/yaml.hpp"
 #include "sandbox/settings.hpp"
 #include "wire/image_name.hpp"
 
 namespace cubby::daemon {
 namespace {
 
-// Pulls events one at a time, so nesting and aliases cost nothing: they are refused where they begin.
+using document::Node;
+
+// Walks the settings, and knows the line of the one that is being read.
 class YamlReader {
  public:
-  explicit YamlReader(std::string_view text) {
-    yaml_parser_initialize(&parser_);
-    yaml_parser_set_input_string(
-        &parser_, reinterpret_cast<const unsigned char*>(text.empty() ? "" : text.data()), text.size());
-  }
-  YamlReader(const YamlReader&) = delete;
-  YamlReader& operator=(const YamlReader&) = delete;
-  ~YamlReader() {
-    yaml_event_delete(&event_);
-    yaml_parser_delete(&parser_);
-  }
+  explicit YamlReader(document::NodePtr root) : node_(std::move(root)) {}
 
-  yaml_event_type_t next() {
-    yaml_event_delete(&event_);
-    const bool parsed = yaml_parser_parse(&parser_, &event_) != 0;
-    line_ = (parsed ? event_.start_mark.line : parser_.problem_mark.line) + 1;
-    if (!parsed) {
-      fail(Errc::invalid_argument, "not valid YAML: {}", parser_.problem != nullptr ? parser_.problem : "");
-    }
-    return event_.type;
-  }
+  std::size_t line() const { return node_->place.line; }
 
-  std::size_t line() const { return line_; }
-
-  std::string scalar() {
-    if (next() != YAML_SCALAR_EVENT) fail(Errc::invalid_argument, "a single value belongs here");
-    return text();
+  std::string scalar() const {
+    if (node_->kind != Node::Kind::scalar) fail(Errc::invalid_argument, "a single value belongs here");
+    return node_->text;
   }
 
   // A single value is a list of one.
-  std::vector<std::string> scalars() {
-    if (next() == YAML_SCALAR_EVENT) return {text()};
+  std::vector<std::string> scalars() const {
+    if (node_->kind == Node::Kind::mapping) fail(Errc::invalid_argument, "a list of values belongs here");
+    if (node_->kind == Node::Kind::scalar) return {node_->text};
     std::vector<std::string> values;
-    const bool is_list = event_.type == YAML_SEQUENCE_START_EVENT;
-    while (is_list && next() == YAML_SCALAR_EVENT) values.push_back(text());
-    if (event_.type != YAML_SEQUENCE_END_EVENT) fail(Errc::invalid_argument, "a list of values belongs here");
+    values.reserve(node_->items.size());
+    for (const document::NodePtr& item : node_->items) values.push_back(YamlReader(item).scalar());
     return values;
   }
 
   // Calls the reader of each key. An empty value is an empty mapping.
   void mapping(const std::map<std::string, std::function<void()>>& readers) {
-    const yaml_event_type_t first = next();
-    if (first == YAML_SCALAR_EVENT && text().empty()) return;
-    if (first != YAML_MAPPING_START_EVENT) {
+    const document::NodePtr whole = node_;
+    if (whole->kind == Node::Kind::list || (!whole->text.empty() && !whole->is_null()))
       fail(Errc::invalid_argument, "lines of the form `key: value` belong here");
-    }
-    for (std::set<std::string> seen; next() != YAML_MAPPING_END_EVENT;) {
-      const std::string key = text();
+    for (std::set<std::string> seen; const auto& [name, value] : whole->members) {
+      node_ = name;
+      const std::string& key = name->text;
       if (!readers.contains(key)) {
         std::vector<std::string> known;
         known.reserve(readers.size());
-        for (const auto& [name, reader] : readers) known.push_back(name);
+        for (const auto& reader : readers) known.push_back(reader.first);
         fail(Errc::invalid_argument, "unknown setting {}; those that belong here are {}", in_quotes(key),
              join(known, ", "));
       }
       if (!seen.insert(key).second) fail(Errc::invalid_argument, "{} is set twice", key);
+      node_ = value;
       in_context(key, readers.at(key));
     }
   }
 
  private:
-  std::string text() const {
-    if (event_.type != YAML_SCALAR_EVENT) return "";
-    return {reinterpret_cast<const char*>(event_.data.scalar.value), event_.data.scalar.length};
-  }
-
-  yaml_parser_t parser_{};
-  yaml_event_t event_{};
-  std::size_t line_ = 1;
+  document::NodePtr node_;
 };
+
+document::NodePtr parse_document(std::string_view text) {
+  try {
+    return document::parse_yaml(text, 2_MiB);
+  } catch (const document::SyntaxError& error) {
+    fail(error.code(), "line {}: {}", error.place().line, error.what());
+  }
+}
 
 std::uint64_t whole_number(const std::string& text, std::uint64_t max) {
   const auto number = parse_number<std::uint64_t>(text);
@@ -206,13 +188,11 @@ void Listening::check() const {
 
 Config parse_config(std::string_view text) {
   Config config;
-  YamlReader yaml(without_bom(text));
+  YamlReader yaml(parse_document(text));
   const auto tier = [&](isolation::Kind& kind) {
     return [&] { kind = isolation::parse_kind(yaml.scalar()); };
   };
   try {
-    yaml.next();
-    if (yaml.next() == YAML_STREAM_END_EVENT) return config;
     yaml.mapping({{"blanks", [&] { config.blanks = whole_number(yaml.scalar(), 256); }},
                   {"default_limits", [&] { read_limits(yaml, config.default_limits); }},
                   {"default_idle", [&] { config.default_idle = parse_idle(yaml.scalar()); }},
@@ -225,8 +205,6 @@ Config parse_config(std::string_view text) {
                   {"ingress", [&] { read_ingress(yaml, config); }},
                   {"e2b", [&] { read_e2b(yaml, config); }},
                   {"secrets_key_file", [&] { config.key_file = absolute_path(yaml.scalar()); }}});
-    yaml.next();
-    if (yaml.next() != YAML_STREAM_END_EVENT) fail(Errc::invalid_argument, "there is a second document");
   } catch (const Error& error) {
     fail(error.code(), "line {}: {}", yaml.line(), error.what());
   }
