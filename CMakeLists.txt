@@ -23,6 +23,7 @@ find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 pkg_check_modules(git2 REQUIRED IMPORTED_TARGET libgit2)
 pkg_check_modules(nftnl REQUIRED IMPORTED_TARGET libmnl libnftnl)
+pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
@@ -40,10 +41,10 @@ cubby_rows(
   "tree async document"
   "wire http crypto"
   "store guest cli"
-  "image gateway"
+  "image gateway mock"
   "isolation snapshot"
   "sandbox"
-  "build"
+  "build blueprint"
   "engine"
   "api"
   "daemon")

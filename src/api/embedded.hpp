@@ -6,6 +6,7 @@
 namespace cubby::api {
 
 std::string_view openapi_document();
+std::string_view blueprint_schema();
 std::string_view mcp_tools();
 std::string_view interpreter_install_script();
 std::string_view interpreter_server();

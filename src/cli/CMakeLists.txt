@@ -1,7 +1,7 @@
 cubby_folder(SOURCES autostart.cpp changes.cpp client.cpp commands.cpp commit_exchange.cpp completion.cpp
                      connection.cpp copy_command.cpp credential_commands.cpp daemon_commands.cpp dependencies.cpp
                      docker_login.cpp doctor.cpp e2b_commands.cpp image_commands.cpp mcp_command.cpp mcp_exchange.cpp
-                     progress.cpp state_commands.cpp
+                     blueprint_commands.cpp environment_commands.cpp environment_table.cpp progress.cpp state_commands.cpp
                      env_file.cpp folder_update.cpp forward.cpp git_config.cpp git_repository.cpp graph.cpp
                      history_commands.cpp job_commands.cpp network_commands.cpp output.cpp parser.cpp
                      presets/apt.cpp presets/formats.cpp presets/npm.cpp presets/pip.cpp presets/preset.cpp

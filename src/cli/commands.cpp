@@ -495,8 +495,9 @@ std::vector<Command> make_table() {
   };
   for (const std::vector<Command>& group :
        {history_commands(), image_commands(surroundings), network_commands(),
-        service_commands(environment + placing), sleep_commands(), state_commands(),
-        agent_commands(creating + environment, reaching), credential_commands()}) {
+        service_commands(environment + placing), environment_commands(environment + executing),
+        sleep_commands(), state_commands(), agent_commands(creating + environment, reaching),
+        credential_commands()}) {
     table.insert(std::ranges::find(table, "doctor", &Command::name), group.begin(), group.end());
   }
   return table;

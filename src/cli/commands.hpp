@@ -57,6 +57,8 @@ struct Command {
 };
 
 const std::vector<Command>& commands();
+// `executing` has the options of `exec`.
+std::vector<Command> environment_commands(const std::vector<Option>& executing);
 
 int run_command(const Arguments& arguments);
 int exec_command(const Arguments& arguments);
@@ -123,6 +125,22 @@ int state_rm_command(const Arguments& arguments);
 int volume_create_command(const Arguments& arguments);
 int volume_ls_command(const Arguments& arguments);
 int volume_rm_command(const Arguments& arguments);
+int env_validate_command(const Arguments& arguments);
+int env_create_command(const Arguments& arguments);
+int env_ls_command(const Arguments& arguments);
+int env_inspect_command(const Arguments& arguments);
+int env_rm_command(const Arguments& arguments);
+int env_exec_command(const Arguments& arguments);
+int env_logs_command(const Arguments& arguments);
+int env_diagnose_command(const Arguments& arguments);
+int env_share_command(const Arguments& arguments);
+int env_unshare_command(const Arguments& arguments);
+int env_checkpoint_command(const Arguments& arguments);
+int env_history_command(const Arguments& arguments);
+int env_diff_command(const Arguments& arguments);
+int env_restore_command(const Arguments& arguments);
+int env_fork_command(const Arguments& arguments);
+
 int mcp_command(const Arguments& arguments);
 int e2b_env_command(const Arguments& arguments);
 int e2b_interpreter_command(const Arguments& arguments);

@@ -86,10 +86,8 @@ int go_back(const Arguments& arguments, const std::string& route, Json request) 
 }  // namespace
 
 int checkpoint_command(const Arguments& arguments) {
-  Json request = Json::object();
-  if (const auto label = arguments.find("LABEL")) request["label"] = text(*label, "the label");
-  if (arguments.has("--memory")) request["memory"] = true;
-  const Json checkpoint = call("POST", sandbox_target(arguments.get("NAME")) + "/checkpoints", request);
+  const Json checkpoint =
+      call("POST", sandbox_target(arguments.get("NAME")) + "/checkpoints", checkpoint_request(arguments));
   print_result(checkpoint, arguments.has("--json"), "id");
   return 0;
 }
@@ -155,23 +153,10 @@ int restore_command(const Arguments& arguments) {
 
 int fork_command(const Arguments& arguments) {
   const std::string& source = arguments.get("NAME[@REF]");
-  const auto [name, reference] = cut(source, '@');
-  Json request{{"name", printable(arguments.get("NEW"))}};
-  if (name.size() < source.size()) request["checkpoint"] = printable(reference);
-  if (const auto given = arguments.find("--count")) {
-    const auto count = parse_number<std::uint32_t>(*given).value_or(0);
-    if (count == 0 || count > 1000)
-      throw UsageError(fmt::format("--count: {} is not a number from 1 to 1000", in_quotes(*given)));
-    request["count"] = count;
-  }
-  if (arguments.has("--memory")) request["memory"] = true;
+  Json request = fork_request(arguments, source);
   if (const auto tier = tier_option(arguments)) request["isolation"] = *tier;
-  const Json forks = call("POST", sandbox_target(std::string(name)) + "/fork", request);
-  if (arguments.has("--json")) {
-    print_json(forks);
-    return 0;
-  }
-  for (const Json& fork : forks) print(fork.at("name").get<std::string>() + "\n");
+  print_names(call("POST", sandbox_target(std::string(cut(source, '@').first)) + "/fork", request),
+              arguments.has("--json"));
   return 0;
 }
 

@@ -122,7 +122,7 @@ int image_import_command(const Arguments& arguments) {
   return 0;
 }
 
-int image_build_command(const Arguments& arguments) {
+Json build_image(const Arguments& arguments) {
   const auto tag = arguments.find("--tag");
   if (!tag) throw UsageError("give the image a name with -t");
   parse_name(*tag);
@@ -148,11 +148,15 @@ int image_build_command(const Arguments& arguments) {
   if (must_upload) upload_project(context, connection);
   connection.end_body();
   try {
-    print_result(follow_progress(connection, arguments.has("--quiet")), arguments.has("--json"), "name");
+    return follow_progress(connection, arguments.has("--quiet"));
   } catch (const Error& error) {
     if (!std::string_view(error.what()).starts_with("line ")) throw;
     fail(error.code(), "{}: {}", path, error.what());
   }
+}
+
+int image_build_command(const Arguments& arguments) {
+  print_result(build_image(arguments), arguments.has("--json"), "name");
   return 0;
 }
 

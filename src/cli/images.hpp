@@ -10,6 +10,8 @@ namespace cubby::cli {
 // Pulls it, with the caller's login, unless the daemon has it.
 void ensure_image(const std::string& name);
 Json pull_image(const std::string& name);
+// From the options of `image build`.
+Json build_image(const Arguments& arguments);
 
 // What to leave out of a project so that its own installed packages do not cover those of --deps.
 std::vector<std::string> installed_packages(const std::string& directory);

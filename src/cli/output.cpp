@@ -30,6 +30,11 @@ void print_json(const Json& value) {
   print(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
+void print_names(const Json& list, bool as_json) {
+  if (as_json) return print_json(list);
+  for (const Json& one : list) print(one.at("name").get<std::string>() + "\n");
+}
+
 void print_result(const Json& value, bool as_json, const char* field) {
   if (as_json) return print_json(value);
   print(value.at(field).get<std::string>() + "\n");

@@ -26,6 +26,8 @@ void print_table(const std::vector<Row>& rows);
 // An array, as it is or as a table.
 void print_list(const Json& list, bool as_json, const Row& heading,
                 const std::function<Row(const Json&)>& row_of);
+// An array, as it is or as a line with the name of each.
+void print_names(const Json& list, bool as_json);
 // A time of the API, to the second.
 std::string short_time(const Json& time);
 // `text` in an ANSI colour, if stdout is a terminal and NO_COLOR is not set.

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fs.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/env_file.hpp"
@@ -52,6 +53,11 @@ Project project_of(const Arguments& arguments) {
   if (arguments.has("--deps"))
     std::ranges::move(installed_packages(project.directory), std::back_inserter(project.exclude));
   return project;
+}
+
+std::string copy_target(const std::string& key, const CopyOwner& owner) {
+  return fmt::format("/v1/copies/{}?user={}&image={}", key, percent_encode(owner.user),
+                     percent_encode(owner.image));
 }
 
 Json tools_request(const Arguments& arguments) {
@@ -177,6 +183,31 @@ void add_limits(Json& request, const Arguments& arguments) {
   });
 }
 
+void add_ttl(Json& request, const Arguments& arguments) {
+  each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
+}
+
+Json checkpoint_request(const Arguments& arguments) {
+  Json request = Json::object();
+  if (const auto label = arguments.find("LABEL")) request["label"] = text(*label, "the label");
+  if (arguments.has("--memory")) request["memory"] = true;
+  return request;
+}
+
+Json fork_request(const Arguments& arguments, const std::string& source) {
+  const auto [name, reference] = cut(source, '@');
+  Json request{{"name", printable(arguments.get("NEW"))}};
+  if (name.size() < source.size()) request["checkpoint"] = printable(reference);
+  if (const auto given = arguments.find("--count")) {
+    const auto count = parse_number<std::uint32_t>(*given).value_or(0);
+    if (count == 0 || count > 1000)
+      throw UsageError(fmt::format("--count: {} is not a number from 1 to 1000", in_quotes(*given)));
+    request["count"] = count;
+  }
+  if (arguments.has("--memory")) request["memory"] = true;
+  return request;
+}
+
 void check_sandbox_options(const Arguments& arguments) {
   if (!arguments.has("--copy") && (arguments.has("--include") || arguments.has("--exclude"))) {
     throw UsageError("--include and --exclude need --copy");
@@ -194,7 +225,7 @@ Json sandbox_request(const Arguments& arguments) {
   Json request = tools;
   add_environment(request, arguments);
   add_limits(request, arguments);
-  each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
+  add_ttl(request, arguments);
   each(arguments, "--mount",
        [&](const std::string& value) { request["mounts"].push_back(parse_mount(value)); });
   each(arguments, "--volume", [&](const std::string& value) {
@@ -246,8 +277,7 @@ bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& 
   if (!listing.key.empty()) request["archive_key"] = listing.key;
   try {
     if (!listing.key.empty()) {
-      call("GET", fmt::format("/v1/copies/{}?user={}&image={}", listing.key, percent_encode(owner.user),
-                              percent_encode(owner.image)));
+      call("GET", copy_target(listing.key, owner));
       return false;
     }
   } catch (const Error& error) {
@@ -268,6 +298,19 @@ void upload_project(const Project& project, Connection& connection) {
 
 void send_project(const Arguments& arguments, const Json& sandbox, Connection& connection) {
   if (sandbox.contains("archive")) upload_project(project_of(arguments), connection);
+}
+
+void store_project(const Arguments& arguments, Json& sandbox) {
+  if (sandbox.erase("archive") == 0) return;
+  const std::string key = sandbox["archive_key"] = sandbox.value("archive_key", random_id());
+  Connection connection("PUT", copy_target(key, {.user = arguments.find("--user").value_or(""),
+                                                 .image = sandbox.value("image", "host")}));
+  pack_project(project_of(arguments), [&](std::string_view part) {
+    connection.add(part);
+    connection.flush();
+  });
+  connection.end_body();
+  connection.read_all();
 }
 
 Json create_sandbox(const Arguments& arguments, const Json& more) {

@@ -15,6 +15,10 @@ int for_each_name(const Arguments& arguments, const char* option,
 Millis::rep positive_duration(const std::string& value);
 void add_environment(Json& request, const Arguments& arguments);
 std::optional<std::string> tier_option(const Arguments& arguments);
+void add_ttl(Json& request, const Arguments& arguments);
+Json checkpoint_request(const Arguments& arguments);
+// `source` is NAME or NAME@REF.
+Json fork_request(const Arguments& arguments, const std::string& source);
 // The tier too.
 void add_limits(Json& request, const Arguments& arguments);
 // From --allow, --allow-private, --route and --secret, for a sandbox on one of these images.
@@ -35,6 +39,8 @@ bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& 
 void upload_project(const Project& project, Connection& connection);
 // Uploads --copy's project if the request for a `sandbox` promises one.
 void send_project(const Arguments& arguments, const Json& sandbox, Connection& connection);
+// The same, in a request of its own. `sandbox` then names it by its key.
+void store_project(const Arguments& arguments, Json& sandbox);
 // `more` has further members of the request.
 Json create_sandbox(const Arguments& arguments, const Json& more);
 

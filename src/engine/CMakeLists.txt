@@ -1,3 +1,6 @@
 cubby_folder(SOURCES access.cpp creation.cpp engine.cpp file_attributes.cpp first_files.cpp keys.cpp past.cpp pools.cpp projects.cpp
                      template_making.cpp templates.cpp transfer.cpp upkeep.cpp volume_files.cpp volumes.cpp
-             USES base tree async wire crypto store guest gateway image isolation snapshot sandbox build)
+                     environments/creation.cpp environments/diagnosis.cpp environments/environments.cpp
+                     environments/forks.cpp environments/health.cpp environments/history.cpp environments/init.cpp
+                     environments/logs.cpp environments/mock_service.cpp environments/room.cpp environments/traffic.cpp
+             USES base tree async wire http crypto store guest gateway image mock isolation snapshot sandbox build blueprint)

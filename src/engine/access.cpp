@@ -4,6 +4,7 @@
 
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "engine/environments/environments.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -144,20 +145,26 @@ Task<Shared> share(Engine& engine, SandboxPtr sandbox, std::uint16_t port, bool 
                    std::optional<Millis> ttl) {
   const auto turn = co_await engine.access_turn();
   engine.keys().rights_of(sandbox->record().owner);
+  std::vector<ShareRecord> shares = engine.ingress().shares_of(sandbox->record().id);
+  const Shared shared =
+      add_share(engine, shares, {.sandbox = sandbox->record().id, .port = port}, is_public, ttl);
+  co_await set_shares(engine, sandbox, std::move(shares));
+  co_return shared;
+}
+
+Shared add_share(Engine& engine, std::vector<ShareRecord>& shares, ShareRecord added, bool is_public,
+                 std::optional<Millis> ttl) {
   if (ttl && ttl->count() <= 0) fail(Errc::invalid_argument, "the ttl must be 1ms or more");
   const std::string token = is_public ? "" : random_hex(kTokenDigits);
-  ShareRecord added{
-      .sandbox = sandbox->record().id, .port = port, .digest = is_public ? "" : crypto::digest(token)};
+  if (!is_public) added.digest = crypto::digest(token);
   if (ttl) added.expiry = wall_now() + *ttl;
-  std::vector<ShareRecord> shares = engine.ingress().shares_of(added.sandbox);
-  std::erase_if(shares, [&](const ShareRecord& old) { return old.port == port && old.is_public(); });
+  std::erase_if(shares, [&](const ShareRecord& old) { return old.port == added.port && old.is_public(); });
   if (shares.size() >= kMaxShares) {
     fail(Errc::too_large, "a sandbox can have {} shared URLs; `cubby unshare` revokes a port's", kMaxShares);
   }
   shares.push_back(added);
   engine.ingress().listen();
-  co_await set_shares(engine, sandbox, std::move(shares));
-  co_return Shared{.share = added, .url = engine.ingress().url_of(added, token)};
+  return {.share = added, .url = engine.ingress().url_of(added, token)};
 }
 
 Task<> unshare(Engine& engine, SandboxPtr sandbox, std::uint16_t port) {
@@ -218,6 +225,12 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   engine.keys().on_revoke(owner);
   const std::vector<Pools::PoolPtr> pools = engine.pools().list(owner);
   for (const Pools::PoolPtr& pool : pools) co_await engine.pools().remove(pool);
+  const std::vector<EnvironmentPtr> environments = engine.environments().list(owner);
+  for (const EnvironmentPtr& environment : environments) {
+    Task<> ending =
+        purges ? engine.environments().remove(environment) : engine.environments().unshare_mocks(environment);
+    co_await std::move(ending);
+  }
   const std::vector<SandboxPtr> sandboxes = engine.list(owner);
   for (const SandboxPtr& sandbox : sandboxes) engine.ingress().set_shares(sandbox->record().id, {});
   for (const SandboxPtr& sandbox : sandboxes) {

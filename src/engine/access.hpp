@@ -25,6 +25,9 @@ struct Shared {
 // Earlier tokens stay valid. The port is public from now on only if this share is.
 Task<Shared> share(Engine& engine, SandboxPtr sandbox, std::uint16_t port, bool is_public,
                    std::optional<Millis> ttl);
+// Its first step: gives `added` its token and its end, and puts it among the others, which the caller stores.
+Shared add_share(Engine& engine, std::vector<store::ShareRecord>& shares, store::ShareRecord added,
+                 bool is_public, std::optional<Millis> ttl);
 Task<> unshare(Engine& engine, SandboxPtr sandbox, std::uint16_t port);
 
 // Returns its token, which is not kept.

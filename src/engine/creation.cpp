@@ -32,6 +32,7 @@ sandbox::Settings inherited_settings(sandbox::Settings settings) {
   settings.throwaway = settings.is_paused = false;
   settings.lease.reset();
   settings.labels.clear();
+  settings.network.peers = {};
   return settings;
 }
 
@@ -65,9 +66,9 @@ isolation::Kind Engine::choose_tier(const std::string& owner, std::optional<isol
        to_string(*asked), *asked < isolation_.least ? "min_isolation" : "key_isolation", to_string(least));
 }
 
-void Engine::check_free(const std::string& owner, const std::string& name) const {
+void Engine::check_free(const std::string& owner, const std::string& name, bool is_member) const {
   if (stopping_) fail(Errc::unavailable, "the daemon is stopping");
-  sandbox::check_name(name);
+  if (!is_member) sandbox::check_name(name);
   if (entries_.contains({owner, name})) {
     fail(Errc::already_exists,
          "there is already a sandbox called {}; use it, or remove it with `cubby rm {}`", name, name);
@@ -105,7 +106,7 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
   const auto began = Clock::now();
   const std::string id = random_id();
   const std::string name = request.name.value_or((request.settings.throwaway ? "run-" : "box-") + id);
-  check_free(request.owner, name);
+  check_free(request.owner, name, request.settings.is_member());
   const isolation::Kind tier = choose_tier(request.owner, request.settings.isolation);
   request.settings.isolation = tier;
   if (const std::string obstacle = context_.tiers[tier].obstacle(); !obstacle.empty()) {
@@ -129,7 +130,7 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
   std::optional<store::Pin> state;
   if (request.history.empty()) {
     if (!request.tree) files = co_await gather_first_files(library_, request, settings);
-    check_free(request.owner, name);
+    check_free(request.owner, name, settings.is_member());
     check_quota(request.owner, settings.limits);
     store::Checkpoint& first = request.history.emplace_back(
         first_checkpoint(store::Checkpoint::Kind::create, request.tree.value_or(files.tree).hash()));

@@ -9,6 +9,7 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
+#include "engine/environments/environments.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -60,6 +61,8 @@ Engine::Engine(const std::string& home, isolation::Tiers& tiers, const EngineSet
           .proxies = gateway::Proxies(env_var),
           .impersonate = [this](const std::string& host) { return keyring_.authority().server_for(host); },
           .verifier = [this]() -> const crypto::TlsClient& { return keyring_.verifier(); },
+          .call_peer =
+              [this](std::shared_ptr<gateway::PeerCall> call) { environments_->take(std::move(call)); },
           .max_connections = settings.max_connections},
       ingress_(home, settings.ingress,
                [this](std::string id, std::uint16_t port) { return dial(std::move(id), port); }),
@@ -91,13 +94,16 @@ Engine::Engine(const std::string& home, isolation::Tiers& tiers, const EngineSet
                {.open_sandbox = std::bind_front(&Engine::open_workshop, this),
                 .discard_sandbox = std::bind_front(&Engine::discard, this)}),
       templates_(library_, context_, settings.base_image),
-      volumes_(context_.volumes, tiers.ids().first, catalog_, catalog_thread_, cleaners_) {
+      volumes_(context_.volumes, tiers.ids().first, catalog_, catalog_thread_, cleaners_),
+      environments_(std::make_unique<Environments>(*this)) {
   upkeep_.before_collecting = [this](bool thorough) { return library_.expire(thorough); };
   vault_.on_garbage = [this] { upkeep_.request(); };
   vault_.on_damage = [this](const snapshot::LayerCache::Damage& damage) {
     for (const auto& [key, entry] : entries_) entry.sandbox->on_damage(damage);
   };
 }
+
+Engine::~Engine() = default;
 
 Task<> Engine::recover() {
   std::vector<SandboxPtr> sandboxes;
@@ -108,6 +114,8 @@ Task<> Engine::recover() {
   templates_.load();
   spaces_.load();
   volumes_.load();
+  catalog_.environments().drop_stray_changes();
+  std::vector<store::EnvironmentRecord> environments = catalog_.environments().all();
   std::set<std::string> too_weak;
   for (store::SandboxRecord& record : catalog_.sandboxes()) {
     const auto head = catalog_.checkpoints().find(record.head);
@@ -175,6 +183,7 @@ Task<> Engine::recover() {
       sandbox->bring_back(0ms);
     }
   }
+  environments_->recover(std::move(environments));
   try {
     if (ingress_.has_shares()) ingress_.listen();
   } catch (const Error& error) {
@@ -189,6 +198,7 @@ Task<> Engine::stop_all() {
   library_.stop();
   pools_.stop();
   expiries_changed_.notify();
+  environments_->stop();
   const std::vector<SandboxPtr> sandboxes = all();
   TaskGroup stops;
   for (const SandboxPtr& sandbox : sandboxes) stops.spawn("stopping a sandbox", sandbox->close());
@@ -202,6 +212,7 @@ Task<> Engine::shut_down() {
   co_await ingress_.shut_down();
   pools_.stop();  // one may have been set since
   co_await pools_.shut_down();
+  co_await environments_->shut_down();
   co_await tasks_.join();
   co_await watchdog_.shut_down();
   co_await upkeep_.shut_down();
@@ -212,7 +223,7 @@ Task<> Engine::shut_down() {
 
 Task<std::unique_ptr<Stream>> Engine::dial(std::string id, std::uint16_t port) const {
   const SandboxPtr sandbox = with_id(id);
-  if (!sandbox) fail(Errc::not_found, "the sandbox has been removed");
+  if (!sandbox) co_return environments_->visit_mock(id);
   co_return co_await sandbox->dial(port);
 }
 
@@ -366,6 +377,10 @@ Task<> Engine::forget_and_demolish(SandboxPtr sandbox) {
 }
 
 Task<> Engine::remove(SandboxPtr sandbox, bool waits) {
+  if (environments_->has(sandbox->settings().network.peers.environment)) {
+    fail(Errc::conflict, "{} is a service of an environment; `cubby env rm {}` removes the whole",
+         sandbox->record().name, cut(sandbox->record().name, '/').first);
+  }
   if (!withdraw(sandbox)) co_return;
   if (co_await attempt(forget(sandbox))) co_return co_await forget_and_demolish(sandbox);
   const auto done = std::make_shared<Condition>();

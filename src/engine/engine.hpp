@@ -25,6 +25,8 @@ namespace cubby::engine {
 using sandbox::Sandbox;
 using SandboxPtr = std::shared_ptr<Sandbox>;
 
+class Environments;
+
 struct NewSandbox {
   std::string owner;
   std::optional<std::string> name;  // made up if missing
@@ -74,6 +76,7 @@ class Engine {
 
   Engine(const std::string& home, isolation::Tiers& tiers, const EngineSettings& settings,
          InsideServer serve_inside);
+  ~Engine();
 
   // Picks up what the last daemon left. Await it before anything else.
   Task<> recover();
@@ -91,7 +94,7 @@ class Engine {
                                      std::function<void(sandbox::Settings&)> adjust = nullptr,
                                      sandbox::WithMemory memory = sandbox::WithMemory::no);
   // Throws unless a new sandbox can have that name.
-  void check_free(const std::string& owner, const std::string& name) const;
+  void check_free(const std::string& owner, const std::string& name, bool is_member = false) const;
   // By name or id.
   SandboxPtr find(const std::string& owner, const std::string& name) const;
   // Of any owner. Null if there is none.
@@ -116,6 +119,7 @@ class Engine {
   build::Order order(const std::string& owner, bool has_reader);
   Templates& templates() { return templates_; }
   Pools& pools() { return pools_; }
+  Environments& environments() { return *environments_; }
   const sandbox::Context& context() const { return context_; }
   sandbox::Spaces& spaces() { return spaces_; }
   Volumes& volumes() { return volumes_; }
@@ -199,6 +203,7 @@ class Engine {
   Volumes volumes_;
 
   Pools pools_{*this, context_};
+  std::unique_ptr<Environments> environments_;
   std::map<Key, Entry> entries_;
   std::map<std::string, SandboxPtr> by_id_;  // those that are whole
   Condition expiries_changed_;

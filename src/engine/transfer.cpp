@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/fs.hpp"
 #include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
@@ -181,8 +182,10 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, bool with_memory, Down
   settings.machine_id.clear();
   for (auto& [name, preset] : settings.network.presets) preset.logins.clear();
   settings.network.header_rules.clear();
-  Manifest manifest{
-      .name = sandbox->record().name, .settings = sandbox::to_stored(settings), .head = head.checkpoint.id};
+  settings.network.peers = {};
+  Manifest manifest{.name = base_name(sandbox->record().name),
+                    .settings = sandbox::to_stored(settings),
+                    .head = head.checkpoint.id};
   std::vector<store::Pin> pins;
   const auto list = [&](store::Checkpoints& checkpoints) {
     manifest.history = checkpoints.history(sandbox->record().id);

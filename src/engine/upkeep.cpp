@@ -212,6 +212,13 @@ Task<Checked> Upkeep::check() {
                           .trees = {vault_.objects().pin(one.tree), vault_.objects().pin(one.memory)}});
     for (const store::PoolRecord& pool : catalog_.belongings().pools())
       subjects.push_back({.holder = "the pool " + pool.name, .trees = {vault_.objects().pin(pool.memory)}});
+    for (const store::EnvironmentRecord& one : catalog_.environments().all()) {
+      const std::string holder = "the mocks of the environment " + one.name;
+      subjects.push_back({.holder = holder,
+                          .trees = {vault_.objects().pin(one.documents), vault_.objects().pin(one.mocks)}});
+      for (const store::EnvironmentCheckpoint& checkpoint : catalog_.environments().history(one.id))
+        subjects.push_back({.holder = holder, .trees = {vault_.objects().pin(checkpoint.mocks)}});
+    }
     for (const store::Hash& tree : catalog_.images().step_trees()) {
       subjects.push_back({.holder = "a cached step, which `cubby gc --caches` drops",
                           .trees = {vault_.objects().pin(tree)}});

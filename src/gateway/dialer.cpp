@@ -107,8 +107,16 @@ void Dialer::address_to_proxy(http::Head& request, const Destination& destinatio
   add_login(request, *http_proxy_);
 }
 
+Task<> Dialer::await(std::shared_ptr<PeerCall> call) {
+  call_ = std::move(call);
+  while (!call_->is_over) co_await call_->ended.wait();
+  stream_ = std::move(call_->stream);
+  if (!stream_ || is_cut_) throw Error(Errc::unavailable, call_->problem);
+}
+
 void Dialer::cut() {
   is_cut_ = true;
+  if (call_) call_->end();
   if (stream_) {
     stream_->abort();
   } else {

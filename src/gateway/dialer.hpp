@@ -4,6 +4,7 @@
 
 #include "async/tcp.hpp"
 #include "base/error.hpp"
+#include "gateway/peers.hpp"
 #include "gateway/proxies.hpp"
 #include "gateway/resolver.hpp"
 #include "http/message.hpp"
@@ -40,6 +41,8 @@ class Dialer {
   Task<> dial(Destination destination, Reach reach);
   // The same, never through a proxy.
   Task<> dial_directly(Destination destination, Reach reach);
+  // Waits for the connection that the call brings.
+  Task<> await(std::shared_ptr<PeerCall> call);
   // Resets the connection, or gives up making it.
   void cut();
 
@@ -62,6 +65,7 @@ class Dialer {
   std::vector<Address> addresses_;
   std::string input_;
   std::optional<Url> http_proxy_;
+  std::shared_ptr<PeerCall> call_;
   bool is_cut_ = false;
 };
 

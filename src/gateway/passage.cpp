@@ -74,7 +74,19 @@ Task<> Passage::run() {
   co_await http::see_off(client_, std::move(response));
 }
 
+// It shares its server with no other site, and gets no credential, so nothing on it is checked.
+Task<> Passage::carry_to_peer() {
+  const auto call = std::make_shared<PeerCall>();
+  call->environment = policy().peers.environment;
+  call->caller = policy().peers.own_name;
+  call->destination = destination_;
+  around_.commons.call_peer(call);
+  co_await dialer_.await(call);
+  co_await tunnel(client_, dialer_.stream(), around_.traffic);
+}
+
 Task<> Passage::carry() {
+  if (rule_.kind() == Rule::Kind::peer) co_return co_await carry_to_peer();
   if (rule_.kind() == Rule::Kind::route) {
     co_await dialer_.dial_directly(rule_.target(), Reach::internal);
   } else {

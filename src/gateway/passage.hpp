@@ -35,6 +35,7 @@ class Passage {
  private:
   bool is_denied(const std::optional<Address>& address) const;
   Task<> carry();
+  Task<> carry_to_peer();
   Task<bool> client_speaks_first();
   Task<> carry_opaque(std::string seen, Opening opening);
   Task<> pass_first_line(std::string seen, Opening opening);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/host.hpp"
+#include "gateway/peers.hpp"
 #include "gateway/rule.hpp"
 
 namespace cubby::gateway {
@@ -43,6 +44,7 @@ struct Policy {
   std::vector<Secret> secrets;
   std::vector<Login> logins;
   std::vector<HeaderSet> header_sets;
+  Peers peers;
 
   // Whether any rule has that name, on any port.
   bool knows(std::string_view name) const;

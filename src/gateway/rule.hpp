@@ -22,7 +22,7 @@ bool is_loopback(std::string_view host);
 class Rule {
  public:
   // In the order in which they take precedence, from the least. The numbers are stored.
-  enum class Kind : std::uint8_t { world = 0, internal = 1, route = 2 };
+  enum class Kind : std::uint8_t { world = 0, internal = 1, route = 2, peer = 3 };
 
   // HOST, *.DOMAIN, ADDRESS, CIDR or *, perhaps with :PORT or :*. A route is HOST:PORT=HOST:PORT.
   static Rule parse(std::string_view text, Kind kind);

@@ -285,6 +285,7 @@ Task<> Journal::log_output(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::
   const std::string prefix = log_prefix(sandbox_, job->record().id);
   std::optional<store::OutputLogWriter> log;
   bool has_warned = false;
+  const bool is_timed = !job->record().service.empty();
   // A resumed job may have a log already, though it writes no more.
   for (std::uint64_t offset = job->task()->buffered_from();;) {
     const std::vector<wire::Chunk> chunks = co_await cursor->read(offset);
@@ -294,6 +295,8 @@ Task<> Journal::log_output(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::
         if (!log) log.emplace(context_.output_logs, prefix);
         log->append(chunks);
         disk_size = log->disk_size();
+        if (is_timed && !chunks.empty())
+          store::add_output_time(context_.output_logs, prefix, chunks[0].offset, wall_now());
       });
     } catch (const Error& error) {
       // The job goes on. Whoever reads the log later is told of the gap.

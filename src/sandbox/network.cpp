@@ -163,7 +163,9 @@ void Network::add_headers(const HeaderRule& rule, gateway::Policy& policy) {
 void Network::apply(const NetworkSettings& settings) {
   environment_.clear();
   supplies_.clear();
-  gateway::Policy policy;
+  gateway::Policy policy{.peers = settings.peers};
+  for (const std::string& name : settings.peers.names)
+    policy.permits.push_back({.rule = Rule::parse(name + ":*", Rule::Kind::peer), .origin = "environment"});
   for (const Rule& rule : settings.rules) policy.permits.push_back({.rule = rule, .origin = rule.text()});
   for (const auto& [name, preset] : settings.presets) add_preset(name, preset, policy);
   for (const std::string& name : settings.secrets) add_secret(name, policy);

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "gateway/peers.hpp"
 #include "gateway/rule.hpp"
 
 namespace cubby::sandbox {
@@ -40,8 +41,11 @@ struct NetworkSettings {
   std::vector<std::string> secrets;
   std::map<std::string, Preset> presets;
   std::vector<HeaderRule> header_rules;
+  gateway::Peers peers;  // never change
 
-  bool empty() const { return rules.empty() && secrets.empty() && presets.empty() && header_rules.empty(); }
+  bool empty() const {
+    return rules.empty() && secrets.empty() && presets.empty() && header_rules.empty() && peers.names.empty();
+  }
   // The presets' too.
   std::vector<gateway::Rule> all_rules() const;
   // A rule takes the place of an equal one of another kind, and a route that of one from the same place.

@@ -1,5 +1,6 @@
 #include "sandbox/sandbox.hpp"
 
+#include "async/alarm.hpp"
 #include "base/fs.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -152,6 +153,36 @@ Task<Sandbox::StartedJob> Sandbox::start_job(Command command) {
   co_await started.job->started();
   context_.meters.time("exec", settings_.tier(), began);
   co_return started;
+}
+
+Task<std::string> Sandbox::probe(Command command) {
+  constexpr std::size_t kMaxOutput = 1_KiB;
+  command = with_defaults(settings_, std::move(command));
+  const Millis timeout = command.timeout.value_or(1s);
+  const auto link = co_await wake(/*is_for_visitor=*/true);
+  const auto task = link->start({.task = task_id_of(random_id()).value_or(0),
+                                 .argv = command.argv,
+                                 .env = environment(command),
+                                 .directory = command.directory,
+                                 .user = command.user,
+                                 .timeout_ms = static_cast<std::uint64_t>(timeout.count())});
+  FileOperation running(task, {});
+  const Alarm alarm(Clock::now() + timeout + 1s, [&] { running.cancel(); });
+  std::string output;
+  try {
+    for (std::string part = co_await running.read(); !part.empty(); part = co_await running.read()) {
+      output += part;
+      output.erase(0, output.size() - std::min(output.size(), kMaxOutput));
+    }
+  } catch (const Error& error) {
+    if (!task->exit() || !task->has_started()) co_return error.what();
+  }
+  const std::optional<wire::Exit>& exit = task->exit();
+  if (!exit || exit->ending != wire::Ending::exited)
+    co_return "it was killed, or took over " + format_duration(timeout);
+  co_return exit->code == 0
+      ? ""
+      : fmt::format("it exited with code {}{}{}", exit->code, output.empty() ? "" : ": ", trim(output));
 }
 
 std::unique_ptr<OutputReader> Sandbox::read_output(std::shared_ptr<Job> job, std::uint64_t offset) const {

@@ -72,6 +72,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> kill_job(std::shared_ptr<Job> job);
 
   Task<std::unique_ptr<FileOperation>> start_file_operation(FileRequest request);
+  // Runs a command that is no job, and leaves no trace. It needs a timeout. Returns why it failed, with the
+  // end of its output, or else nothing.
+  Task<std::string> probe(Command command);
 
   // Throws if its history is too large for the sandbox itself to add to.
   Task<> check_allowance();
@@ -80,6 +83,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // The head, after a checkpoint if anything has changed.
   // Any memory is the moment's alone, and in no checkpoint.
   Task<Moment> save(WithMemory memory = WithMemory::no);
+  // The same, for several sandboxes at one instant: it stands still from before `meet` until it has been
+  // read. With `is_explicit` there is always a new checkpoint, which has the memory and is never thinned.
+  using Meet = std::function<Task<>()>;
+  Task<Moment> save_at_meeting(Meet meet, bool with_memory, bool is_explicit);
   // The files as they are. It makes a checkpoint only if that is automatic.
   Task<store::Pin> present();
 
@@ -187,6 +194,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // While it lives, the sandbox stands still at the instant of the memory in its draft.
   struct Stillness;
 
+  std::string hostname() const { return record_.name.substr(record_.name.find('/') + 1); }
   isolation::Tier& tier() const { return context_.tiers[settings_.tier()]; }
   Recorder::Options recorder_options() const;
   bool is_busy() const;
@@ -200,8 +208,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> give_up_parked();
   Task<> wake_on_schedule();
   Task<std::unique_ptr<Stillness>> hold_still();
-  Task<store::Pin> look_with_memory(std::uint64_t& gained);
-  Task<Moment> save_with_memory(std::optional<store::Checkpoint> checkpoint);
+  Task<store::Pin> look_with_memory(std::uint64_t& gained, Meet meet);
+  Task<Moment> save_with_memory(std::optional<store::Checkpoint> checkpoint, Meet meet = nullptr);
+  Moment head_moment() const;
   // False if it had no image, or that has failed, so that the machine is a new one.
   Task<bool> resume_machine();
   Task<> boot_machine(std::string lost);

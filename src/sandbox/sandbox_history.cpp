@@ -89,9 +89,35 @@ Task<Moment> Sandbox::save(WithMemory memory) {
   }
   const auto hold = co_await recorder_.hold();
   co_await recorder_.save_present();
-  co_return Moment{.checkpoint = recorder_.head(),
-                   .tree = context_.vault.objects().pin(recorder_.head().tree),
-                   .state = context_.vault.objects().pin(recorder_.head().state)};
+  co_return head_moment();
+}
+
+Moment Sandbox::head_moment() const {
+  return {.checkpoint = recorder_.head(),
+          .tree = context_.vault.objects().pin(recorder_.head().tree),
+          .state = context_.vault.objects().pin(recorder_.head().state)};
+}
+
+Task<Moment> Sandbox::save_at_meeting(Meet meet, bool with_memory, bool is_explicit) {
+  std::optional<Checkpoint> checkpoint;
+  if (is_explicit) checkpoint.emplace();
+  if (with_memory) co_return co_await save_with_memory(checkpoint, meet);
+  const auto turn = co_await lifecycle_.enter();
+  refuse_if_condemned();
+  const auto hold = co_await recorder_.hold();
+  std::unique_ptr<isolation::Freeze> freeze;
+  if (is_running() && !is_frozen()) {
+    const auto hold_still = [machine = live_->machine] { return machine->freeze(); };
+    freeze = co_await context_.vault.workers().run(hold_still);
+  }
+  co_await meet();
+  co_await recorder_.look();
+  const auto let_go = [&] { freeze.reset(); };
+  co_await context_.vault.workers().run(let_go);
+  Task<> recording =
+      checkpoint ? recorder_.record(*checkpoint, /*always=*/true) : recorder_.record_unclaimed();
+  co_await std::move(recording);
+  co_return head_moment();
 }
 
 Task<> Sandbox::save_state() {

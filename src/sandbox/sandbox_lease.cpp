@@ -1,6 +1,5 @@
 // What a sandbox is lent or pooled for, and pausing it.
 #include "base/fs.hpp"
-#include "base/random.hpp"
 #include "base/walk.hpp"
 #include "sandbox/sandbox.hpp"
 
@@ -42,15 +41,8 @@ Task<> Sandbox::make_ready() {
   }
   if (capabilities().has_own_kernel) {
     // A new kernel takes twice as long over its first command.
-    const std::shared_ptr<GuestLink> link = co_await wake();
-    const auto task = link->start({.task = task_id_of(random_id()).value_or(0),
-                                   .argv = {"true"},
-                                   .env = {"PATH=/usr/bin:/bin"},
-                                   .directory = "/",
-                                   .user = "0",
-                                   .timeout_ms = 1000});
-    const FileOperation owner(task, {});
-    co_await task->ended_by(Clock::now() + std::chrono::seconds(2));
+    const Command nothing{.argv = {"true"}, .directory = "/", .timeout = std::chrono::seconds(1)};
+    co_await probe(nothing);
   }
   // So the first command is not held up by a first look, nor blamed for what has changed so far.
   co_await save();
@@ -69,7 +61,7 @@ Task<> Sandbox::assign(Settings settings) {
   refresh_network();
   network_.prepare_for(settings_.network);
   co_await resupply();
-  if (capabilities().has_own_kernel) live->link->send(wire::Rename{.hostname = record_.name});
+  if (capabilities().has_own_kernel) live->link->send(wire::Rename{.hostname = hostname()});
   let_go();
   activity_.note();
   if (idle_time().count() > 0) tasks_.spawn("watching for idleness", watch_idleness(live));

@@ -54,7 +54,7 @@ Task<bool> Sandbox::take_over_guest() {
   } catch (const Error& error) {
     log::failure("a sandbox's network", error);
   }
-  if (capabilities().has_own_kernel) live_->link->send(wire::Rename{.hostname = record_.name});
+  if (capabilities().has_own_kernel) live_->link->send(wire::Rename{.hostname = hostname()});
   recorder_.on_machine(/*has_processes=*/true);
   watch_disk();
   const auto deadline = Clock::now() + kTakeoverPatience;
@@ -71,7 +71,7 @@ Task<isolation::MachineSpec> Sandbox::prepare_spec() {
       .name = record_.files.directory,
       .directory = join_path(context_.directory, record_.files.directory),
       .layers = std::move(layers),
-      .hostname = record_.name,
+      .hostname = hostname(),
       .machine_id = settings_.machine_id,
       .image = [&vault = context_.vault, ground = ground()] { return vault.image_of(ground); },
       .mounts = settings_.all_mounts(context_.volumes),

@@ -91,13 +91,15 @@ Task<std::unique_ptr<Sandbox::Stillness>> Sandbox::hold_still() {
 }
 
 // Needs the lifecycle's turn and a hold.
-Task<store::Pin> Sandbox::look_with_memory(std::uint64_t& gained) {
+Task<store::Pin> Sandbox::look_with_memory(std::uint64_t& gained, Meet meet) {
   if (is_hibernated()) {
+    if (meet) co_await meet();
     co_await recorder_.look();
     co_return context_.vault.objects().pin(record_.files.memory);
   }
   const auto began = Clock::now();
   const std::unique_ptr<Stillness> still = co_await hold_still();
+  if (meet) co_await meet();
   co_await recorder_.look();
   co_await still->end();
   is_still_ = false;
@@ -108,7 +110,7 @@ Task<store::Pin> Sandbox::look_with_memory(std::uint64_t& gained) {
 }
 
 // With no `checkpoint`, the memory is the moment's alone.
-Task<Moment> Sandbox::save_with_memory(std::optional<store::Checkpoint> checkpoint) {
+Task<Moment> Sandbox::save_with_memory(std::optional<store::Checkpoint> checkpoint, Meet meet) {
   const auto turn = co_await lifecycle_.enter();
   refuse_if_condemned();
   const bool was_frozen = is_frozen();
@@ -120,7 +122,7 @@ Task<Moment> Sandbox::save_with_memory(std::optional<store::Checkpoint> checkpoi
     try {
       const std::string obstacle = is_hibernated() ? "" : tier().obstacle_to_saving();
       if (!obstacle.empty()) throw Error(Errc::unsupported, obstacle);
-      moment.memory = co_await look_with_memory(gained);
+      moment.memory = co_await look_with_memory(gained, meet);
     } catch (const Error& error) {
       fail(error.code(), "cannot save the memory of {}: {}", record_.name, error.what());
     }

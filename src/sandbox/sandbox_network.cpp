@@ -25,6 +25,7 @@ Task<> Sandbox::change_settings(std::function<void(Settings&)> edit) {
   const auto turn = co_await editing_.enter();
   Settings changed = settings_;
   edit(changed);
+  changed.network.peers = settings_.network.peers;
   check_changeable(changed);
   if (is_enrolled_) {
     journal_.enroll_now();
@@ -64,7 +65,7 @@ Task<> Sandbox::change_network(std::function<void(Settings&)> edit) {
 Task<> Sandbox::resupply() {
   if (!is_running()) co_return;
   const isolation::MachineSpec names{
-      .hostname = record_.name, .machine_id = settings_.machine_id, .supplies = network_.supplies()};
+      .hostname = hostname(), .machine_id = settings_.machine_id, .supplies = network_.supplies()};
   const auto write = [&, machine = live_->machine] { machine->resupply(names); };
   co_await context_.vault.workers().run(write);
 }

@@ -109,6 +109,8 @@ struct Settings {
 
   image::Ground ground() const { return image ? image::Ground::bare : image::Ground::host; }
   isolation::Kind tier() const { return isolation.value_or(isolation::Kind::container); }
+  // It is a service of an environment, and is called ENVIRONMENT/SERVICE.
+  bool is_member() const { return !network.peers.environment.empty(); }
   std::string user() const;
   // With the volumes, which are in that directory.
   std::vector<isolation::Mount> all_mounts(const std::string& volumes_directory = "") const;

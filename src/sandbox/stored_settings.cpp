@@ -47,6 +47,9 @@ json store_network(const NetworkSettings& network) {
   }
   for (const HeaderRule& rule : network.header_rules)
     stored["headers"].push_back({{"hosts", rule.hosts.text()}, {"sealed", store_bytes(rule.sealed)}});
+  if (const gateway::Peers& peers = network.peers; !peers.environment.empty())
+    stored["peers"] = {
+        {"environment", peers.environment}, {"own_name", peers.own_name}, {"names", peers.names}};
   return stored;
 }
 
@@ -65,6 +68,11 @@ NetworkSettings load_network(const json& stored) {
     network.header_rules.push_back(
         {.hosts = gateway::Rule::parse_for_secret(rule.at("hosts").get<std::string>()),
          .sealed = load_bytes(rule.at("sealed"))});
+  }
+  if (stored.contains("peers")) {
+    const json& peers = stored["peers"];
+    network.peers = {
+        .environment = peers.at("environment"), .own_name = peers.at("own_name"), .names = peers.at("names")};
   }
   return network;
 }

@@ -11,6 +11,7 @@
 #include "store/access.hpp"
 #include "store/belongings.hpp"
 #include "store/checkpoints.hpp"
+#include "store/environments.hpp"
 #include "store/images.hpp"
 
 namespace cubby::store {
@@ -23,6 +24,7 @@ class Catalog {
   Access& access() { return access_; }
   Images& images() { return images_; }
   Belongings& belongings() { return belongings_; }
+  Environments& environments() { return environments_; }
   // Makes the changes that `steps` makes one durable change.
   void together(const std::function<void()>& steps) { database_.durable_transaction(steps); }
   // What SQLite finds wrong with its own pages.
@@ -63,6 +65,7 @@ class Catalog {
   Access access_{database_};
   Images images_{database_};
   Belongings belongings_{database_};
+  Environments environments_{database_};
 };
 
 }  // namespace cubby::store

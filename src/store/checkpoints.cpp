@@ -220,7 +220,8 @@ std::vector<Hash> Checkpoints::roots() {
                    UNION SELECT state FROM checkpoints UNION SELECT tree FROM spaces
                    UNION SELECT tree FROM templates UNION SELECT memory FROM templates
                    UNION SELECT memory FROM checkpoints UNION SELECT memory FROM sandboxes
-                   UNION SELECT memory FROM pools)",
+                   UNION SELECT memory FROM pools UNION SELECT documents FROM environments
+                   UNION SELECT mocks FROM environments UNION SELECT mocks FROM environment_checkpoints)",
       {}, [&](const Row& row) { trees.push_back(Hash::from_hex(row.text(0))); });
   return trees;
 }

@@ -15,6 +15,8 @@ constexpr std::size_t kRecordHeader = 13;
 // Larger than any record.
 constexpr std::size_t kReadSize = 512_KiB;
 constexpr std::array<const char*, 3> kParts{".head", ".older", ".tail"};
+constexpr std::array<const char*, 2> kTimes{".times-older", ".times"};
+constexpr std::uint64_t kTimesSize = 512_KiB;
 
 void put_little_endian(std::string& out, std::uint64_t value, unsigned size) {
   for (unsigned i = 0; i < size; ++i) out.push_back(static_cast<char>(value >> (8 * i)));
@@ -131,6 +133,30 @@ std::vector<wire::Chunk> OutputLogReader::read(std::uint64_t offset) {
   return {};
 }
 
+void add_output_time(int dir, const std::string& prefix, std::uint64_t offset, WallTime time) {
+  const std::string name = prefix + kTimes[1];
+  const Fd file = open_at(dir, name, O_WRONLY | O_CREAT | O_APPEND, 0600);
+  std::string record;
+  put_little_endian(record, offset, 8);
+  put_little_endian(record, to_epoch_ms(time), 8);
+  write_all(file.get(), record, "the time of a job's output");
+  if (static_cast<std::uint64_t>(stat_fd(file.get()).st_size) >= kTimesSize)
+    check(::renameat(dir, name.c_str(), dir, (prefix + kTimes[0]).c_str()), "rotate {}", name);
+}
+
+std::map<std::uint64_t, WallTime> output_times(int dir, const std::string& prefix) {
+  std::map<std::uint64_t, WallTime> times;
+  for (const char* suffix : kTimes) {
+    const std::string records = read_file_if_exists(dir, prefix + suffix).value_or("");
+    for (std::string_view rest = records; rest.size() >= 16; rest.remove_prefix(16)) {
+      const auto since =
+          std::min(little_endian(rest.substr(8, 8)), 2 * static_cast<std::uint64_t>(kMaxDuration.count()));
+      times.emplace(little_endian(rest.substr(0, 8)), Millis(since));
+    }
+  }
+  return times;
+}
+
 void copy_output_log(int from_dir, const std::string& from, int to_dir, const std::string& to) {
   remove_output_log(to_dir, to);
   for (const char* part : kParts) {
@@ -143,6 +169,7 @@ void copy_output_log(int from_dir, const std::string& from, int to_dir, const st
 
 void remove_output_log(int dir, const std::string& prefix) {
   for (const char* suffix : kParts) ::unlinkat(dir, (prefix + suffix).c_str(), 0);
+  for (const char* suffix : kTimes) ::unlinkat(dir, (prefix + suffix).c_str(), 0);
 }
 
 }  // namespace cubby::store

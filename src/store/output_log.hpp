@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,11 @@ class OutputLogReader {
   std::deque<Fd> parts_;
   std::uint64_t position_ = 0;
 };
+
+// A service's log also has the times at which its output came, in PREFIX.times and PREFIX.times-older: pairs
+// of an offset and milliseconds since 1970, 8 bytes each. Old ones are dropped, as old output is.
+void add_output_time(int dir, const std::string& prefix, std::uint64_t offset, WallTime time);
+std::map<std::uint64_t, WallTime> output_times(int dir, const std::string& prefix);
 
 // Replaces one log with a copy of another.
 void copy_output_log(int from_dir, const std::string& from, int to_dir, const std::string& to);

@@ -243,6 +243,33 @@ std::span<const std::string_view> migrations() {
     CREATE INDEX jobs_with_logs ON jobs (sandbox, number, log_bytes) WHERE log_bytes > 0;
     CREATE INDEX jobs_running ON jobs (sandbox) WHERE status = 'running';
     CREATE INDEX jobs_of_services ON jobs (sandbox, service, number) WHERE service != '';
+  )",
+                                                                  R"(
+    CREATE TABLE environments (
+      id        TEXT PRIMARY KEY,
+      owner     TEXT NOT NULL,
+      name      TEXT NOT NULL,
+      created   INTEGER NOT NULL,
+      plan      BLOB NOT NULL,
+      documents TEXT NOT NULL,
+      mocks     TEXT NOT NULL,
+      UNIQUE (owner, name)
+    ) STRICT;
+    CREATE TABLE environment_checkpoints (
+      number      INTEGER PRIMARY KEY,
+      environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+      mocks       TEXT NOT NULL,
+      record      BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX checkpoints_of_environments ON environment_checkpoints (environment, number);
+    -- A mock is in use before its environment is whole, and so in the catalog.
+    CREATE TABLE mock_changes (
+      environment TEXT NOT NULL,
+      service     TEXT NOT NULL,
+      key         TEXT NOT NULL,
+      text        TEXT,
+      PRIMARY KEY (environment, service, key)
+    ) STRICT;
   )"});
   return kSteps;
 }

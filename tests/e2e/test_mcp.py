@@ -11,6 +11,8 @@ import jsonschema
 import pytest
 
 from clients import Clients, nginx
+from environments import BILLING, create, save_blueprint
+from images import import_root
 from support import Box, eventually, write
 
 STATELESS = "2026-07-28"
@@ -326,3 +328,50 @@ def test_the_conformance_tools_general_scenarios_pass(world, served, workdir, re
             failed = [check["errorMessage"] for check in checks if check["status"] == "FAILURE"]
             # Those need tools that only the tool's own example server has, or what this one does not offer.
             assert all(reason.startswith(("Not testable", "prompts/", "resources/")) for reason in failed), failed
+
+
+def test_an_environment_is_made_used_and_forked_within_the_projects_ceiling(world, online, agents, workdir):
+    world.web()
+    import_root(online)
+    services = {
+        "app": {"copy": "app", "allow": "api.test", "env": {"SEEN": "${PATH:-nothing}"}},
+        "web": {"build": "web", "expose": True},
+        "payments": {"mock": {"mode": "stateful", "openapi": "payments.yaml"}},
+    }
+    dockerfile = "FROM busybox\nCOPY page /tmp/index.html\nEXPOSE 81\nCMD httpd -fv -p 81 -h /tmp\n"
+    files = {"app/mark": "first\n", "web/Dockerfile": dockerfile, "web/page": "page\n"}
+    write(workdir, files | {"payments.yaml": (BILLING / "payments.yaml").read_text()})
+    create(online, workdir, {"own": {}}, "--name", "users")
+    agent = agents(online, "--copy", str(workdir), "--allow", "api.test", "--pids", "100")
+    for service, complaint in (
+        ({"allow": "other.test"}, "allow: other.test is more than"),
+        ({"secrets": "TOKEN"}, "the secret 'TOKEN' is more than"),
+        ({"pids": 101}, "its pids is more than"),
+        ({"copy": "/etc"}, "not beneath"),
+        ({"env": ["PATH"]}, "PATH is not set"),
+        ({"image": "other.test/app"}, "is not pulled for an agent"),
+    ):
+        save_blueprint(workdir, {"app": service})
+        assert complaint in agent("env_create", fails=True)
+
+    save_blueprint(workdir, services)
+    assert '"valid":true' in agent("env_validate")
+    agent("env_create")
+
+    def run(environment, command):
+        return agent.result("env_exec", environment=environment, service="app", command=command)["structuredContent"]["output"]
+
+    assert run("shop", "cat mark; echo $SEEN; curl -sS api.test web") == "first\nnothing\nhello\npage\n"
+    agent("env_checkpoint", environment="shop", label="clean")
+    run("shop", "echo second > mark; curl -sS -d name=Ada payments/v1/customers")
+    agent("env_fork", environment="shop", name="copy")
+    assert "payments: added /v1/customers/cus_" in agent("env_diff", environment="shop")
+    agent("env_restore", environment="shop", checkpoint="clean")
+    assert (run("shop", "cat mark"), run("copy", "cat mark")) == ("first\n", "second\n")
+    assert "(clean)" in agent("env_history", environment="copy")
+    assert "payments | POST /v1/customers -> 200" in agent("env_logs", environment="shop")
+    assert agent("env_diagnose", environment="shop") == "No problem was found."
+    assert agent("env_share", environment="shop").startswith("web: http://81-")
+    assert "there is no environment" in agent("env_inspect", environment="users", fails=True)
+    agent("env_rm", environment="copy")
+    assert len(agent("env_list").splitlines()) == 1

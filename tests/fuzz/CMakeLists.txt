@@ -11,6 +11,7 @@ function(cubby_fuzzer name)
   target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
 endfunction()
 
+cubby_fuzzer(blueprint cubby_blueprint)
 cubby_fuzzer(gateway cubby_gateway)
 cubby_fuzzer(guest_channel cubby_wire)
 target_sources(fuzz-guest_channel PRIVATE ../../src/isolation/container/process_image.cpp)

@@ -3,7 +3,7 @@ find_library(RAPIDCHECK rapidcheck REQUIRED)
 
 add_executable(cubby-unit-tests
                api/routes_test.cpp async/stream_test.cpp base/files_test.cpp base/text_test.cpp
-               cli/env_file_test.cpp cli/git_test.cpp
+               blueprint/read_test.cpp mock/schema_test.cpp mock/stateful_test.cpp cli/env_file_test.cpp cli/git_test.cpp
                build/dockerfile_test.cpp http/multipart_test.cpp image/names_test.cpp
                cli/graph_test.cpp cli/presets_test.cpp crypto/sealer_test.cpp gateway/reach_test.cpp
                gateway/rule_test.cpp gateway/traffic_test.cpp

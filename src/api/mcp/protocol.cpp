@@ -59,7 +59,7 @@ Json tools_for(const Caller& caller) {
 Task<Result> use_tool(Use& use, const Json& tool) {
   static const Tools handlers = [] {
     Tools all = sandbox_tools();
-    for (const Tools& group : {job_tools(), file_tools(), history_tools()})
+    for (const Tools& group : {job_tools(), file_tools(), history_tools(), environment_tools()})
       all.insert(group.begin(), group.end());
     return all;
   }();

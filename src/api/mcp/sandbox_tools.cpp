@@ -84,6 +84,18 @@ void check_settings(const Project& project, const engine::Sandbox& sandbox) {
        sandbox.record().name);
 }
 
+sandbox::NetworkSettings common_part(sandbox::NetworkSettings own, const sandbox::NetworkSettings& ceiling) {
+  std::erase_if(own.rules, [&](const gateway::Rule& rule) {
+    return std::ranges::none_of(ceiling.rules, [&](const gateway::Rule& wide) {
+      return wide.kind() != gateway::Rule::Kind::route && wide.covers(rule);
+    });
+  });
+  std::erase_if(own.secrets,
+                [&](const std::string& name) { return std::ranges::count(ceiling.secrets, name) == 0; });
+  std::erase_if(own.presets, [&](const auto& preset) { return !ceiling.presets.contains(preset.first); });
+  return own;
+}
+
 // The flags are the ceiling, also for the sandboxes that an earlier server made with others.
 Task<> hold_to_rules(const Caller& caller, const Project& project) {
   const std::function<void(sandbox::Settings&)> mark = [&](sandbox::Settings& settings) {
@@ -92,7 +104,11 @@ Task<> hold_to_rules(const Caller& caller, const Project& project) {
   for (const SandboxPtr& sandbox : visible_to(caller)) {
     if (label_of(*sandbox, kProject).empty() || label_of(*sandbox, kRules) == project.rules) continue;
     if (!project.network) throw Need("network", sandbox->record().name);
-    co_await engine::replace_network(caller.engine, sandbox, *project.network, mark);
+    // A service has asked for only some of the rules, and must not gain the rest.
+    const sandbox::NetworkSettings network = sandbox->settings().is_member()
+                                                 ? common_part(sandbox->settings().network, *project.network)
+                                                 : *project.network;
+    co_await engine::replace_network(caller.engine, sandbox, network, mark);
   }
 }
 
@@ -176,10 +192,20 @@ std::map<std::string, std::string> Use::labels(const engine::Sandbox* parent) co
           {kRules, parent != nullptr ? label_of(*parent, kRules) : caller.project->rules}};
 }
 
+std::string Use::full_name(const std::string& given) const {
+  return mcp::full_name(caller, given);
+}
+
+void Use::check_room(std::size_t count) const {
+  if (caller.project && visible_to(caller, /*even_unfinished=*/true).size() + count > kMaxOfProject)
+    fail(Errc::no_space,
+         "a project can have {} sandboxes, counting its environments' services; `destroy` one first",
+         kMaxOfProject);
+}
+
 std::string Use::new_name(const std::string& given) const {
-  if (caller.project && visible_to(caller, /*even_unfinished=*/true).size() >= kMaxOfProject)
-    fail(Errc::no_space, "a project can have {} sandboxes; `destroy` one first", kMaxOfProject);
-  std::string name = full_name(caller, given);
+  check_room(1);
+  std::string name = full_name(given);
   if (name == given || given.empty()) sandbox::check_name(name);
   in_context("with the project's prefix", [&] { sandbox::check_name(name); });
   if (std::ranges::count(caller.engine.list(caller.owner, /*even_unfinished=*/true), name,
@@ -192,31 +218,39 @@ std::string Use::new_name(const std::string& given) const {
 Task<SandboxPtr> Use::sandbox() {
   const std::string given = arguments.text("sandbox");
   SandboxPtr found = co_await look_for(caller, given);
-  if (!found && full_name(caller, given) == default_name(caller)) {
+  if (!found && full_name(given) == default_name(caller)) {
     co_await make(*this, new_name(given), "");
     found = co_await look_for(caller, given);
   }
   if (!found) no_such_sandbox(given);
-  if (!caller.project) co_return found;
-  co_await hold_to_rules(caller, *caller.project);
-  check_settings(*caller.project, *found);
+  co_await hold_to_flags(found);
   co_return found;
+}
+
+Task<> Use::hold_to_flags(SandboxPtr sandbox) const {
+  if (!caller.project) co_return;
+  co_await hold_to_rules(caller, *caller.project);
+  check_settings(*caller.project, *sandbox);
 }
 
 Task<SandboxPtr> Use::synced_sandbox() {
   const SandboxPtr found = co_await sandbox();
-  if (!caller.project || !caller.project->has_folder || caller.done.contains("create")) co_return found;
+  if (!caller.project || !caller.project->has_folder || caller.done.contains("create") ||
+      found->settings().is_member())
+    co_return found;
   if (!caller.done.contains("sync")) throw Need("sync", found->record().name);
   if (!caller.done.at("sync").empty()) notes.push_back(caller.done.at("sync"));
   co_return found;
 }
 
 std::string Use::apply_line(const engine::Sandbox& sandbox) const {
-  return caller.project && caller.project->has_folder ? "cubby apply " + sandbox.record().name : "";
+  return caller.project && caller.project->has_folder && !sandbox.settings().is_member()
+             ? "cubby apply " + sandbox.record().name
+             : "";
 }
 
 std::string Use::apply_hint(const engine::Sandbox& sandbox) const {
-  if (!caller.project || !caller.project->has_folder) return "";
+  if (apply_line(sandbox).empty()) return "";
   return fmt::format("\n[{}`{}` brings the sandbox's changes to the user's folder]",
                      caller.project->may_apply ? "The `apply` tool or " : "", apply_line(sandbox));
 }

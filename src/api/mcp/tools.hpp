@@ -1,6 +1,7 @@
 // What MCP's tools share. tools.json describes them to the model.
 //
-// No tool takes a rule, a mount or a limit, so a model has no way to ask for more than it was given.
+// No tool takes a rule, a mount or a limit, and a blueprint gets only those of the sandbox that it is in. So
+// a model has no way to ask for more than it was given.
 #pragma once
 
 #include "api/json_input.hpp"
@@ -61,7 +62,13 @@ struct Use {
   Task<engine::SandboxPtr> sandbox();
   // The same, with the changes that the user has made to the folder since.
   Task<engine::SandboxPtr> synced_sandbox();
-  // What a name that the model gives to a new sandbox stands for. Throws if there can be no more.
+  // Throws if the project's flags no longer allow it, and takes away the rules that they no longer give.
+  Task<> hold_to_flags(engine::SandboxPtr sandbox) const;
+  // What a name that the model gives stands for.
+  std::string full_name(const std::string& given) const;
+  // Throws if the project cannot have that many more sandboxes.
+  void check_room(std::size_t count) const;
+  // Both, for a new sandbox.
   std::string new_name(const std::string& given) const;
   std::map<std::string, std::string> labels(const engine::Sandbox* parent = nullptr) const;
   // A path in the sandbox, made absolute.
@@ -80,5 +87,6 @@ Tools sandbox_tools();
 Tools job_tools();
 Tools file_tools();
 Tools history_tools();
+Tools environment_tools();
 
 }  // namespace cubby::api::mcp

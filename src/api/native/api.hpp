@@ -59,6 +59,8 @@ std::vector<Route> credential_routes();
 std::vector<Route> state_routes();
 std::vector<Route> agent_routes();
 std::vector<Route> sleep_routes();
+std::vector<Route> blueprint_routes();
+std::vector<Route> environment_routes();
 std::vector<Route> metrics_routes();
 const std::vector<Route>& all_routes();
 

@@ -1,5 +1,6 @@
 #include "api/native/api.hpp"
 #include "api/native/history_views.hpp"
+#include "api/native/requests.hpp"
 #include "api/native/views.hpp"
 #include "base/text.hpp"
 #include "engine/past.hpp"
@@ -9,8 +10,6 @@ namespace cubby::api {
 namespace {
 
 using sandbox::Sandbox;
-
-constexpr std::uint64_t kMaxForks = 1000;
 
 Task<> list_checkpoints(Call& call) {
   const engine::SandboxPtr sandbox = call.sandbox();
@@ -84,13 +83,7 @@ Task<> undo(Call& call) {
 
 Task<> fork(Call& call) {
   JsonInput json = co_await call.read_json();
-  std::vector<std::string> names{json.require("name").string()};
-  if (const auto given = json.find("count")) {
-    const std::uint64_t count = given->integer(kMaxForks);
-    if (count == 0) fail(Errc::invalid_argument, "'count' must be 1 or more");
-    const std::string stem = std::exchange(names, {})[0];
-    while (names.size() < count) names.push_back(fmt::format("{}-{}", stem, names.size() + 1));
-  }
+  const std::vector<std::string> names = read_fork_names(json);
   std::optional<std::string> reference;
   if (const auto given = json.find("checkpoint")) reference = given->string();
   const auto memory = json.flag("memory") ? sandbox::WithMemory::yes : sandbox::WithMemory::no;

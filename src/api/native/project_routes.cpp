@@ -20,12 +20,26 @@ engine::Exchange read_exchange(JsonInput& json, RequestBody& body) {
   return exchange;
 }
 
-Task<> get_copy(Call& call) {
+Task<engine::Copy> named_copy(Call& call) {
   const std::string name = call.query("image").value_or(std::string(wire::kHostImage));
   const build::ImagePtr image =
       name == wire::kHostImage ? nullptr : call.engine.library().get(call.owner, name);
   engine::Copy copy{.key = call.parameters.at("key")};
   copy.user = co_await engine::owner_of_copy(call.engine.vault(), image, call.query("user").value_or(""));
+  co_return copy;
+}
+
+Task<> put_copy(Call& call) {
+  engine::Copy copy = co_await named_copy(call);
+  sandbox::check_key(copy.key);
+  copy.archive = [&] { return call.exchange.read(); };
+  co_await engine::ingest(call.engine.vault(), call.owner, copy,
+                          call.engine.default_limits().disk.value_or(kMaxSize), /*to_mount=*/false);
+  co_await call.reply_done();
+}
+
+Task<> get_copy(Call& call) {
+  const engine::Copy copy = co_await named_copy(call);
   const bool is_there = co_await engine::has_copy(call.engine.vault(), call.owner, copy);
   if (!is_there) fail(Errc::not_found, "the daemon has no such copy");
   co_await call.reply_done();
@@ -84,6 +98,7 @@ Task<> sync(Call& call) {
 
 std::vector<Route> project_routes() {
   return {{"GET", "/v1/copies/{key}", get_copy, {"user", "image"}},
+          {"PUT", "/v1/copies/{key}", put_copy, {"user", "image"}},
           {"POST", "/v1/sandboxes/{sandbox}/apply", apply},
           {"POST", "/v1/sandboxes/{sandbox}/applied", confirm_apply},
           {"POST", "/v1/sandboxes/{sandbox}/sync", sync}};

@@ -159,6 +159,17 @@ Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, co
   co_return request;
 }
 
+std::vector<std::string> read_fork_names(JsonInput& json) {
+  constexpr std::uint64_t kMaxForks = 1000;
+  const std::string stem = json.require("name").string();
+  const std::optional<std::uint64_t> count = json.count("count", kMaxForks);
+  if (!count) return {stem};
+  if (*count == 0) fail(Errc::invalid_argument, "'count' must be 1 or more");
+  std::vector<std::string> names;
+  while (names.size() < *count) names.push_back(fmt::format("{}-{}", stem, names.size() + 1));
+  return names;
+}
+
 wire::WindowSize read_window(JsonInput json) {
   wire::WindowSize window;
   if (const auto rows = json.find("rows")) {
