@@ -9,11 +9,13 @@ from typing import Any
 
 import agents
 import density
+import environments
 import gateway
 import harness
 import history
 import images
 import latency
+import mocks
 import sleep
 
 BENCHMARKS = {
@@ -38,6 +40,9 @@ BENCHMARKS = {
     "wake": sleep.wake,
     "sleepers": sleep.sleepers,
     "idle-agents": sleep.idle_agents,
+    "environments": environments.environments,
+    "environment-forks": environments.environment_forks,
+    "mock": mocks.mock,
 }
 
 

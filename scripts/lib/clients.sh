@@ -24,6 +24,15 @@ install_clients() (
     PATH=$TOOLS/node/bin:$PATH npm ci --silent --ignore-scripts && cp package-lock.json installed.json
 )
 
+# The peer of the mocks' benchmark.
+install_prism() (
+  [[ ! -e $TOOLS/prism/whole ]] || return 0
+  find_node || return
+  say "installing Prism in $TOOLS/prism"
+  mkdir -p "$TOOLS/prism" && cd "$TOOLS/prism" &&
+    PATH=$TOOLS/node/bin:$PATH npm install --silent --ignore-scripts --prefix . @stoplight/prism-cli@5.14.2 && touch whole
+)
+
 unpack_nginx() {
   unpack_program nginx usr/sbin/nginx
 }

@@ -91,7 +91,7 @@ Task<> await_health(Environment& environment, Member& member, Check check,
   const Millis timeout(plan.health_timeout_ms);
   const auto began = Clock::now();
   std::optional<std::uint64_t> first_restarts;
-  for (Millis gap = 2ms;; gap = std::min<Millis>(gap + (gap / 4) + 1ms, 250ms)) {
+  for (;;) {
     environment.check_uninterrupted();
     co_await sandbox->start();
     const sandbox::Services::Status* status = sandbox->services().status(plan.name);
@@ -115,6 +115,8 @@ Task<> await_health(Environment& environment, Member& member, Check check,
     if (Clock::now() - began >= timeout)
       fail(Errc::unavailable, "it is not healthy after {}: {}", format_duration(timeout), problem);
     if (on_delay && Clock::now() - began >= kDelay) std::exchange(on_delay, nullptr)(problem);
+    // So asking adds a twentieth to the wait, at most.
+    const auto gap = std::clamp<Clock::duration>((Clock::now() - began) / 20, 3ms, 250ms);
     co_await environment.changed.wait_until(Clock::now() + gap);
   }
 }
