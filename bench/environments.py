@@ -50,7 +50,9 @@ class Postgres:
     def run(self, program: str, *arguments: str) -> None:
         environment = {"PATH": f"{self.programs}:/usr/bin", "PGHOST": str(self.directory), "PGDATABASE": "postgres"}
         command = [program, *arguments]
-        subprocess.run(command, user=self.user, cwd=self.directory, env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            command, user=self.user, cwd=self.directory, env=environment, stdout=subprocess.DEVNULL, check=True
+        )
 
     def start(self, data: str) -> None:
         """pg_ctl would look only every 100 ms."""
@@ -84,7 +86,9 @@ def home_with(blueprint: str) -> Iterator[tuple[Home, str]]:
         try:
             yield home, f"--file={project}/cubby.yaml"
         finally:
-            home.cubby("env", "rm", "--force", "none", *(one["name"] for one in json.loads(home.cubby("env", "ls", "--json"))))
+            home.cubby(
+                "env", "rm", "--force", "none", *(one["name"] for one in json.loads(home.cubby("env", "ls", "--json")))
+            )
 
 
 def environments(runs: int) -> Results:
@@ -95,20 +99,26 @@ def environments(runs: int) -> Results:
         def until_a_query(*command: str) -> Timer:
             def step() -> None:
                 home.cubby("env", *command, quiet=True)
-                home.cubby("env", "exec", "new", "app", "--", "sh", "-c", f'{peer.programs}/psql "$DATABASE_URL" -c "{QUERY}"')
+                home.cubby(
+                    "env", "exec", "new", "app", "--", "sh", "-c", f'{peer.programs}/psql "$DATABASE_URL" -c "{QUERY}"'
+                )
 
             return one_at_a_time(os.sync, timed(step), lambda: home.cubby("env", "rm", "new"))
 
         theirs = one_at_a_time(os.sync, timed(peer.create), lambda: peer.discard("data"))
         comparison = Comparison("a second create, to the first query", "initdb, start and seed", 0.3)
-        yield comparison.measure(until_a_query("create", file, "--name=new"), theirs, runs=runs // 15, block=5, gap_ms=100).result()
+        yield comparison.measure(
+            until_a_query("create", file, "--name=new"), theirs, runs=runs // 15, block=5, gap_ms=100
+        ).result()
 
         peer.create()
         peer.run("pg_ctl", "stop", "-D", "data")
         (directory / "data").rename(directory / "original")
         theirs = one_at_a_time(os.sync, timed(peer.copy), lambda: peer.discard("data"))
         comparison = Comparison("a live fork, to the first query", "cp -a and start", 1.5)
-        yield comparison.measure(until_a_query("fork", "bench", "new"), theirs, runs=runs // 15, block=5, gap_ms=100).result()
+        yield comparison.measure(
+            until_a_query("fork", "bench", "new"), theirs, runs=runs // 15, block=5, gap_ms=100
+        ).result()
 
 
 def environment_forks(_runs: int) -> Results:

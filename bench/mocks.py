@@ -71,7 +71,9 @@ def mock(runs: int) -> Results:
         addresses: list[str] = []
 
         def ours(count: int, _gap_ms: int) -> list[float]:
-            return parse_times(home.cubby("env", "exec", "bench", "app", "--", "python3", "-c", CLIENT, "api", str(count)))
+            return parse_times(
+                home.cubby("env", "exec", "bench", "app", "--", "python3", "-c", CLIENT, "api", str(count))
+            )
 
         def theirs(count: int, _gap_ms: int) -> list[float]:
             command = ["/usr/bin/python3", "-c", CLIENT, addresses[-1], str(count)]

@@ -36,6 +36,7 @@ struct Init {
   Type type = Type::shell;
   std::string file;  // empty if the script stands in the blueprint
   std::string script;
+  bool may_be_cached = true;
 };
 
 struct Mock {

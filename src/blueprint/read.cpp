@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host.hpp"
 #include "base/text.hpp"
 #include "blueprint/inference.hpp"
 #include "blueprint/service_reader.hpp"
@@ -34,7 +35,7 @@ void check_names(Reader& reader, const std::vector<Service>& services) {
     reader.attempt({.place = service.place}, [&](const Node&) {
       if (service.name.empty()) fail(Errc::invalid_argument, "this service needs a `name`");
       sandbox::check_name(service.name);
-      if (service.name == "localhost" || service.name.find_first_not_of("0123456789") == std::string::npos)
+      if (service.name == "localhost" || normal_host(service.name) != service.name)
         fail(Errc::invalid_argument, "no other service could reach one by the name {}", service.name);
       claim(service.name, service);
       for (const std::string& host : service.mock ? service.mock->hosts : Words()) claim(host, service);
@@ -63,11 +64,14 @@ void check_dependencies(Reader& reader, const std::vector<Service>& services) {
   }
 }
 
-// Those of the host image, which has no ports of its own to infer.
+// Those of the host image, which has no port or command of its own.
 void check_ports(Reader& reader, const std::vector<Service>& services) {
   for (const Service& service : services) {
-    if (service.port != 0 || service.mock || service.build || !service.image.empty()) continue;
-    if (service.is_exposed || !service.health.path.empty())
+    if (service.mock || service.build || !service.image.empty()) continue;
+    if (!service.health.path.empty() && !service.command && !service.entrypoint)
+      reader.complain(service.place,
+                      fmt::format("{} has no `command` that could answer its `health`", service.name));
+    if (service.port == 0 && (service.is_exposed || !service.health.path.empty()))
       reader.complain(service.place, fmt::format("{} needs a `port` for `{}`", service.name,
                                                  service.is_exposed ? "expose" : "health"));
   }
@@ -103,6 +107,8 @@ Reading read(const Sources& sources) {
     return reading;
   }
   reader.attempt(*root, [&](const Node& node) {
+    if (node.is_null())
+      fail(Errc::invalid_argument, "it is empty, and a blueprint needs `name` and `services`");
     reader.mapping(
         node, {{"name", [&](const Node& value) { sandbox::check_name(blueprint.name = reader.text(value)); }},
                {"description", [](const Node&) {}},

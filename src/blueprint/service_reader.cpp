@@ -9,6 +9,7 @@ namespace cubby::blueprint {
 namespace {
 
 constexpr std::size_t kMaxInits = 32;
+constexpr Millis kMaxHealthTimeout = std::chrono::minutes(30);
 
 Reader::Keys limit_keys(Reader& reader, isolation::Limits& limits) {
   const auto key = [&](auto field, auto parse) {
@@ -56,17 +57,22 @@ Health read_health(Reader& reader, const Node& node) {
     return health;
   }
   reader.mapping(
-      node, {{"command", command}, {"http", path}, {"path", path}, {"timeout", [&](const Node& value) {
-                                                                      health.timeout =
-                                                                          parse_duration(reader.text(value));
-                                                                    }}});
+      node,
+      {{"command", command}, {"http", path}, {"path", path}, {"timeout", [&](const Node& value) {
+                                                                health.timeout =
+                                                                    parse_duration(reader.text(value));
+                                                                if (health.timeout > kMaxHealthTimeout)
+                                                                  fail(Errc::invalid_argument,
+                                                                       "it can be {} at most",
+                                                                       format_duration(kMaxHealthTimeout));
+                                                              }}});
   if (!health.command.empty() && !health.path.empty())
     fail(Errc::invalid_argument, "give `command` or `http`, not both");
   return health;
 }
 
 bool names_a_file(const std::string& script) {
-  const bool has_ending = script.ends_with(".sql") || script.ends_with(".sh");
+  const bool has_ending = to_lower(script).ends_with(".sql") || to_lower(script).ends_with(".sh");
   if (script.find_first_of("\n;<>|") != std::string::npos) return false;
   return script.find(' ') == std::string::npos ? has_ending || script.find('/') != std::string::npos
                                                : has_ending && script.starts_with('.');
@@ -90,10 +96,12 @@ Init read_init(Reader& reader, const Node& node) {
   if (node.kind == Node::Kind::scalar) {
     script(node);
   } else {
-    reader.mapping(node, {{"script", script}, {"type", read_type}});
+    reader.mapping(node, {{"script", script}, {"type", read_type}, {"cache", [&](const Node& value) {
+                                                                      init.may_be_cached = reader.flag(value);
+                                                                    }}});
     if (member_of(node, "script") == nullptr) fail(Errc::invalid_argument, "init needs a `script`");
   }
-  init.type = type.value_or(init.file.ends_with(".sql") ? Init::Type::sql : Init::Type::shell);
+  init.type = type.value_or(to_lower(init.file).ends_with(".sql") ? Init::Type::sql : Init::Type::shell);
   return init;
 }
 

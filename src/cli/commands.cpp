@@ -334,7 +334,9 @@ std::vector<Command> agent_commands(const Options& creating, const Options& reac
   return {
       {"mcp", "Serve sandboxes to an agent by MCP, on stdin and stdout",
        Options{{"--name", "NAME", "The project's sandbox (default: a name that is made from its folder)"},
-               {"--allow-apply", "", "With --copy: let the model write its changes to the folder"}} +
+               {"--allow-apply", "", "With --copy: let the model write its changes to the folder"},
+               {"--allow-image", "REF", "Let the model's blueprints use this image, which must be here", 0,
+                kRepeats}} +
            creating,
        "cubby mcp --copy . --deps --allow @pip", mcp_command},
       {"e2b env",

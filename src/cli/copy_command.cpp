@@ -40,11 +40,14 @@ struct Remote {
 };
 
 // A local path with a colon in it is written with a slash before the colon, as ./a:b.
-std::optional<Remote> as_remote(const Arguments& arguments, std::string_view side) {
+std::optional<Remote> as_remote(const Arguments& arguments, std::string_view side, bool may_be_service) {
   const std::string& text = arguments.get(side);
   const auto [name, path] = cut(text, ':');
   const auto [sandbox, checkpoint] = cut(name, '@');
-  if (name.empty() || name.size() == text.size() || sandbox.find('/') != std::string_view::npos) {
+  const bool is_service =
+      may_be_service && std::ranges::count(sandbox, '/') == 1 && sandbox.find_first_of("./") > 0;
+  if (name.empty() || name.size() == text.size() ||
+      (sandbox.find('/') != std::string_view::npos && !is_service)) {
     return std::nullopt;
   }
   if (path == "~" || path.starts_with("~/")) {
@@ -162,8 +165,10 @@ Placement copy_out(const Remote& remote, const std::string& destination) {
 }  // namespace
 
 int cp_command(const Arguments& arguments) {
-  const auto from = as_remote(arguments, "SRC");
-  const auto to = as_remote(arguments, "DST");
+  // ENV/SERVICE:PATH could be a local path, and is one if the other side is a sandbox's.
+  const bool may_be_service = !as_remote(arguments, "SRC", false) && !as_remote(arguments, "DST", false);
+  const auto from = as_remote(arguments, "SRC", may_be_service);
+  const auto to = as_remote(arguments, "DST", may_be_service);
   if (from.has_value() == to.has_value()) {
     throw UsageError(
         "exactly one of SRC and DST must be NAME:PATH; write a local path that has a colon as ./a:b");

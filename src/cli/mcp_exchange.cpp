@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "cli/client.hpp"
 #include "cli/requests.hpp"
+#include "wire/image_name.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -103,6 +104,10 @@ McpExchange::McpExchange(Arguments flags) : flags_(std::move(flags)) {
                                               "--tool", "--mount", "--volume", "--state", "--memory",
                                               "--cpus", "--pids", "--disk", "--isolation", "--pool"})},
               {"rules", digest_of(flags_, {"--allow", "--allow-private", "--route", "--secret"})}};
+  for (const std::string& image : flags_.all("--allow-image"))
+    as_usage([&] {
+      project_["images"].push_back(image == wire::kHostImage ? image : wire::ImageName::parse(image).text());
+    });
   // Each command gets them, so they can change from one server to the next.
   add_environment(project_, flags_);
   for (const char* option : {"--env", "--env-file"}) flags_.given.erase(option);

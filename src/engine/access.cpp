@@ -225,12 +225,10 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   engine.keys().on_revoke(owner);
   const std::vector<Pools::PoolPtr> pools = engine.pools().list(owner);
   for (const Pools::PoolPtr& pool : pools) co_await engine.pools().remove(pool);
-  const std::vector<EnvironmentPtr> environments = engine.environments().list(owner);
-  for (const EnvironmentPtr& environment : environments) {
-    Task<> ending =
-        purges ? engine.environments().remove(environment) : engine.environments().unshare_mocks(environment);
-    co_await std::move(ending);
-  }
+  engine.environments().revoke(owner);
+  const std::vector<EnvironmentPtr> environments =
+      purges ? engine.environments().list(owner) : std::vector<EnvironmentPtr>();
+  for (const EnvironmentPtr& environment : environments) co_await engine.environments().remove(environment);
   const std::vector<SandboxPtr> sandboxes = engine.list(owner);
   for (const SandboxPtr& sandbox : sandboxes) engine.ingress().set_shares(sandbox->record().id, {});
   for (const SandboxPtr& sandbox : sandboxes) {

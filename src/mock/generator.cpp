@@ -64,6 +64,16 @@ Json make_number(const Shape& shape, std::string_view name, std::size_t round, D
                                                                  : Json(number);
 }
 
+// For something new: a state in which all is well, or else the first.
+std::size_t usual_choice(const Json::array_t& choices) {
+  for (const std::string_view state : {"succeeded", "active", "open", "created", "pending"}) {
+    const auto found =
+        std::ranges::find(choices, state, [](const Json& choice) { return to_lower(text_of(choice)); });
+    if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
+  }
+  return 0;
+}
+
 // How much of `wanted` is in `value`.
 std::size_t likeness(const Json& value, const Json& wanted) {
   if (!wanted.is_object() || !value.is_object()) return value == wanted ? 1 : 0;
@@ -132,8 +142,7 @@ std::optional<Json> Generator::stated_value(const Schemas& schemas, const Shape&
   if (const Json* choices = shape.keyword("enum")) {
     const Json::array_t& all = items_of(*choices);
     Dice dice = order.dice;
-    // The first is often the state that things begin in.
-    const std::size_t start = is_full || order.round > 0 ? dice.below(all.size()) : 0;
+    const std::size_t start = is_full || order.round > 0 ? dice.below(all.size()) : usual_choice(all);
     for (std::size_t step = 0; step < all.size(); ++step) offers.push_back(&all[(start + step) % all.size()]);
   }
   for (const Json* offer : offers) {

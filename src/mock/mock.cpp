@@ -38,7 +38,7 @@ class Call {
   Call(const Spec& spec, const Options& options, State& state, const http::Head& head)
       : spec_(spec), options_(options), state_(state), head_(head), validator_(spec), dice_(options.seed) {
     request_.method = head.method;
-    request_.match = spec.match(path());
+    request_.match = spec.match(path(), head.method);
     const Path* const known = request_.match.path;
     const std::string method =
         head.method == "HEAD" && known != nullptr && !known->has("HEAD") ? "GET" : head.method;
@@ -134,7 +134,7 @@ State first_state(const Spec& spec, const Options& options) {
     Validator validator(spec);
     in_context("data for " + printable(item.name), [&] {
       Collections(validator, state, Dice(options.seed))
-          .seed(spec.match(item.name), document::parse_json(item.text));
+          .seed(spec.match(item.name, "POST"), document::parse_json(item.text));
     });
   }
   state.keep_changes();

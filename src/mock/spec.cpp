@@ -189,7 +189,7 @@ const Json& Spec::resolve(const Json& node) const {
   return nothing();
 }
 
-Match Spec::match_exactly(std::string_view path) const {
+Match Spec::match_exactly(std::string_view path, const std::string& method) const {
   Match best;
   for (const std::string_view segment : segments_of(path))
     best.segments.push_back(percent_decode(segment).value_or(std::string(segment)));
@@ -201,19 +201,20 @@ Match Spec::match_exactly(std::string_view path) const {
       return match_segment(pattern, text, found);
     };
     if (!std::ranges::equal(patterns, best.segments, fits)) continue;
-    if (best.path != nullptr && vagueness(best.path->segments()) <= vagueness(patterns)) continue;
+    const auto rank = [&](const Path& one) { return std::pair(vagueness(one.segments()), !one.has(method)); };
+    if (best.path != nullptr && rank(*best.path) <= rank(*known)) continue;
     best.path = known;
     best.parameters = std::move(found);
   }
   return best;
 }
 
-Match Spec::match(std::string_view path) const {
+Match Spec::match(std::string_view path, const std::string& method) const {
   for (const std::string& prefix : prefixes_) {
     if (!path.starts_with(prefix) || (path.size() > prefix.size() && path[prefix.size()] != '/')) continue;
-    if (Match match = match_exactly(path.substr(prefix.size())); match.path != nullptr) return match;
+    if (Match match = match_exactly(path.substr(prefix.size()), method); match.path != nullptr) return match;
   }
-  return match_exactly(path);
+  return match_exactly(path, method);
 }
 
 }  // namespace cubby::mock

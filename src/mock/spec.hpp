@@ -48,13 +48,14 @@ class Spec {
   // The end of its chain of references.
   const Json& resolve(const Json& node) const;
   // With or without the path of a server's URL in front.
-  Match match(std::string_view path) const;
+  // Of paths that differ only in a fragment, it takes the first that has the method.
+  Match match(std::string_view path, const std::string& method) const;
 
  private:
   void link_references();
   void read_paths();
   void read_servers(const Json& holder);
-  Match match_exactly(std::string_view path) const;
+  Match match_exactly(std::string_view path, const std::string& method) const;
 
   Json document_;
   bool is_3_1_ = false;

@@ -38,8 +38,8 @@ State::Text State::exchange(const std::string& key, Text text) {
 
 void State::put(const std::string& key, std::string text) {
   const std::string* const old = find(key);
-  if (bytes_ + text.size() > kMaxBytes + (old != nullptr ? old->size() : 0))
-    fail(Errc::no_space, "the mock holds its limit of {}; delete some objects", format_size(kMaxBytes));
+  if (bytes_ + text.size() > limit_ + (old != nullptr ? old->size() : 0))
+    fail(Errc::no_space, "the mock holds its limit of {}; delete some objects", format_size(limit_));
   before_.emplace(key, exchange(key, std::make_shared<const std::string>(std::move(text))));
 }
 

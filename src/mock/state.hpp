@@ -13,7 +13,6 @@ namespace cubby::mock {
 
 class State {
  public:
-  static constexpr std::size_t kMaxBytes = 64_MiB;
   using Text = std::shared_ptr<const std::string>;
   // A null text is one that was removed.
   using Entries = std::map<std::string, Text>;
@@ -28,7 +27,8 @@ class State {
   void load(const Entries& stored) {
     for (const auto& [key, text] : stored) exchange(key, text);
   }
-  // Throws if it would then hold more than kMaxBytes.
+  void set_limit(std::size_t bytes) { limit_ = bytes; }
+  // Throws if it would then hold more than its limit.
   void put(const std::string& key, std::string text);
   void remove(const std::string& key);
   // Adds one to the number at that key, which starts from 0.
@@ -48,6 +48,7 @@ class State {
   Entries before_;  // of those that have changed
   Entries kept_;
   std::size_t bytes_ = 0;
+  std::size_t limit_ = 64_MiB;
 };
 
 }  // namespace cubby::mock

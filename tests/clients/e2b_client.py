@@ -209,7 +209,7 @@ def volumes():
     assert volume.update_metadata("/made", mode=0o640).mode == 0o640
     assert not volume.exists("/out/passwd")
     assert not volume.exists("/../../catalog.db")
-    with pytest.raises(Exception, match="not a regular file|/pipe not found"):  # gVisor keeps a FIFO to itself
+    with pytest.raises(Exception, match=r"not a regular file|/pipe not found"):  # gVisor keeps a FIFO to itself
         volume.read_file("/pipe")
     volume.remove("/a")
     with pytest.raises(Exception, match="is mounted"):

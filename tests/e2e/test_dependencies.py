@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from environments import create
 from images import Image, busybox, entry, import_root, tar, tool
 from indexes import publish_tarball, publish_wheel, tarball, wheel
 from support import Box, write
@@ -266,3 +267,10 @@ def test_a_node_lock_file_is_installed_by_its_own_manager(project, package, prog
         lock.write_text(lock.read_text().replace(URL, "https://elsewhere.test"))
     assert "passed" in project.run(program, "test").stdout
     assert not project.reinstalls({"test.js": ""})
+
+
+def test_a_blueprints_service_gets_its_dependencies_and_its_preset(project):
+    write(project.directory, {"app/requirements.txt": "adder\n"})
+    shop = create(project.cubby, project.directory, {"app": {"copy": "app", "deps": True, "allow": "@pip"}})
+    assert shop("exec", "app", "--", *VERSION).stdout == "2\n"
+    assert "runner" in shop.sh("app", "curl -sSf ${PIP_INDEX_URL}runner/")

@@ -8,7 +8,11 @@ from test_api import conforms
 
 FAILURES = {
     "crash_loop": ({"command": "echo the config is wrong; exit 3"}, "exited with code 3", "the config is wrong"),
-    "out_of_memory": ({"command": ["python3", "-c", "b'x' * 10**9"], "memory": "32M", "port": 1}, "limit of 32", "killed"),
+    "out_of_memory": (
+        {"command": ["python3", "-c", "b'x' * 10**9"], "memory": "32M", "port": 1},
+        "limit of 32",
+        "killed",
+    ),
     "init_failed": ({"init": "echo one; echo two >&2; false; echo three"}, "exited with code 1", "two"),
     "port_not_listening": (WEB | {"port": 9000, "health": {"timeout": "3s"}}, "port 9000", "it listens on 8000"),
     "missing_image": ({"image": "gone.test/app:1"}, "no image gone.test/app:1", "gone.test"),

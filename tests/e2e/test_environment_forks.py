@@ -51,7 +51,9 @@ def test_forks_are_apart_and_a_restore_brings_back_rows_and_objects(fresh, needs
     conforms(billing.json("checkpoint", "three"), "EnvironmentCheckpoint")
     whole = ("3", ["Acme", "Globex", "Initech"])
     changed, *others = billing.fork("try", "--count", "10" if tier == "container" else "2")
-    changed.sh("app", "psql $DATABASE_URL -c 'delete from invoices'; curl -sSf -X DELETE payments/v1/customers/cus_acme")
+    changed.sh(
+        "app", "psql $DATABASE_URL -c 'delete from invoices'; curl -sSf -X DELETE payments/v1/customers/cus_acme"
+    )
     assert holdings(changed) == ("0", ["Globex", "Initech"])
     assert [holdings(other) for other in (billing, *others)] == [whole] * (len(others) + 1)
     differences = changed("diff").stdout.splitlines()
@@ -105,13 +107,34 @@ def test_with_memory_the_processes_go_on(fresh, workdir, needs, needs_memory):
 def test_forks_that_do_not_fit_or_do_not_start_leave_nothing(fresh, workdir, needs):
     needs("python3")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    hold = f"import os, http.server as h; held = b'x' * {memory // 900}; os.path.exists('bad') or h.test(h.SimpleHTTPRequestHandler)"
+    hold = f"import os, http.server as h; held = b'x' * {memory // 900}\n"
+    hold += "os.path.exists('bad') or h.test(h.SimpleHTTPRequestHandler)"
     shop = create(fresh, workdir, {"app": {}, "big": {"command": ["python3", "-c", hold], "port": 8000}})
     assert "there is no room for 1000 more forks of shop" in shop("fork", "try", "--count", "1000", code=1).stderr
     shop.sh("big", "touch bad")
     assert "service big did not start in the fork" in shop("fork", "try", "--count", "3", code=1).stderr
     assert fresh.names() == ["shop/app", "shop/big"]
     assert [one["name"] for one in fresh.json("env ls")] == ["shop"]
+
+
+def test_forks_that_the_daemon_dies_in_leave_nothing(fresh, workdir):
+    shop = create(fresh, workdir, {"app": {"command": "sleep 999"}})
+    with fresh.popen("env", "fork", shop.name, "try", "--count", "200"):
+        eventually(lambda: len(fresh.json("env ls")) > 6, "some forks")
+        fresh.kill_daemon()
+    assert ([one["name"] for one in fresh.json("env ls")], fresh.names()) == (["shop"], ["shop/app"])
+
+
+def test_a_fork_lists_only_the_checkpoints_that_it_can_restore(fresh, workdir):
+    shop = create(fresh, workdir, {"app": {}})
+    fresh("checkpoint", "shop/app", "early")
+    shop.sh("app", "touch later")
+    shop("checkpoint", "left")
+    fresh("restore", "shop/app", "early")
+    (fork,) = shop.fork("copy")
+    history = fork.json("history")
+    assert [one["kind"] for one in history] == ["create", "fork"]
+    fork("restore", history[0]["id"])
 
 
 def test_a_checkpoint_that_one_service_cannot_take_is_not_made(fresh, workdir, needs, needs_memory):

@@ -96,6 +96,8 @@ def test_services_reach_each_other_on_any_port_and_nothing_else(fresh, workdir, 
     for environment, url in ((other, "web:8000"), (shop, "outside.test"), (shop, "web:4568")):
         assert environment("exec", "app", "--", "curl", "-sS", url, code=None).returncode in (6, 7, 52, 55, 56)
 
+    fresh("cp", "shop/web:index.html", str(workdir / "copied"))
+    assert (workdir / "copied").read_text() == "first\n"
     fresh("fork", "shop/app", "alone")
     assert fresh("exec", "alone", "--", "curl", "-sS", "web:8000", code=None).returncode == 6
     fresh("sleep", "shop/web")
@@ -125,17 +127,47 @@ def test_services_start_together_but_after_the_health_and_init_of_what_they_need
         assert follower.wait() == 0
 
 
-def test_an_init_that_has_used_another_service_runs_every_time(fresh, workdir, needs):
-    needs("curl")
+@pytest.mark.every_tier
+def test_an_init_is_cached_only_if_its_result_is_in_its_files(fresh, workdir, needs):
+    needs("curl", "python3")
+    mark = "od -N8 /dev/urandom > mark"
     services = {
         "payments": PAYMENTS,
         "app": {"depends_on": "payments", "init": "curl -sSf -d name=Ada payments/v1/customers"},
-        "quiet": {"init": "cat /proc/sys/kernel/random/uuid > mark"},
+        "quiet": WEB | {"init": mark},
+        "caller": WEB | {"init": f"curl -sSf localhost:8000; {mark}"},
+        "never": {"init": {"script": mark, "cache": False}},
     }
     first, second = (create(fresh, workdir, services, "--name", name) for name in ("first", "second"))
     third = create(fresh, workdir, services, "--name", "third", "--no-cache")
     assert first.customers() == second.customers() == ["Ada"]
     assert first.sh("quiet", "cat mark") == second.sh("quiet", "cat mark") != third.sh("quiet", "cat mark")
+    for name in ("caller", "never"):
+        assert first.sh(name, "cat mark") != second.sh(name, "cat mark")
+
+
+def test_a_mock_that_stands_in_for_a_host_never_gets_its_secret(fresh, workdir, needs):
+    needs("curl")
+    fresh("secret", "set", "TOKEN", "--host", "api.pay.test", input="the-real-one")
+    payments = {"mock": PAYMENTS["mock"] | {"hosts": "api.pay.test"}}
+    shop = create(fresh, workdir, {"app": {"secrets": "TOKEN"}, "payments": payments})
+    shop.sh("app", 'curl -sSf -H "Authorization: Bearer $TOKEN" -d "name=$TOKEN" https://api.pay.test/v1/customers')
+    assert shop.customers() == [shop.sh("app", "printf %s $TOKEN")] != ["the-real-one"]
+
+
+def test_a_service_that_stays_unhealthy_holds_nothing_up(online, client, private):
+    remote = client("dev")
+    sick = {"command": "sleep 999", "health": {"command": "test ! -e /sick", "timeout": "20m"}}
+    shop = create(remote, private, {"sick": sick, "caller": {"depends_on": "sick"}})
+    shop.sh("sick", "touch /sick")
+    assert list(shop.findings()) == [("sick", "unhealthy")]
+    shop("checkpoint", "ill")
+    for ending in (lambda: shop("restore", "start"), lambda: online("key", "rm", "dev")):
+        count = len(shop.json("history"))
+        with remote.popen("env", "restore", "shop", "ill") as restoring:
+            eventually(lambda: len(shop.json("history")) == count + 2, "the restore")  # noqa: B023
+            ending()
+            restoring.wait()
 
 
 def test_a_service_is_built_and_gets_only_the_variables_that_it_names(fresh, workdir):
@@ -167,8 +199,14 @@ def test_a_bad_blueprint_gets_all_its_errors_and_starts_nothing(fresh, workdir):
 
 def test_the_schema_and_the_reader_know_the_same_keys(cubby):
     schema = cubby.api("GET", "/v1/blueprints/schema.json")
-    pages = [(ROOT / "docs" / name).read_text().split("```yaml\n")[1].split("```")[0] for name in ("environments.md", "mocks.md")]
-    for blueprint in (*map(yaml.safe_load, (MICROSTAX, (BILLING / "cubby.yaml").read_text(), pages[0])), {"name": "a", "services": yaml.safe_load(pages[1])}):
+    pages = [
+        (ROOT / "docs" / name).read_text().split("```yaml\n")[1].split("```")[0]
+        for name in ("environments.md", "mocks.md")
+    ]
+    for blueprint in (
+        *map(yaml.safe_load, (MICROSTAX, (BILLING / "cubby.yaml").read_text(), pages[0])),
+        {"name": "a", "services": yaml.safe_load(pages[1])},
+    ):
         jsonschema.validate(blueprint, schema)
     for name, place in (("service", "{}"), ("mock", "{{mock: {}}}"), ("override", "{{mock: {{overrides: {}}}}}")):
         text = "name: a\nservices:\n  a: " + place.format("{qqqqqq: 1}")

@@ -342,13 +342,18 @@ def test_an_environment_is_made_used_and_forked_within_the_projects_ceiling(worl
     files = {"app/mark": "first\n", "web/Dockerfile": dockerfile, "web/page": "page\n"}
     write(workdir, files | {"payments.yaml": (BILLING / "payments.yaml").read_text()})
     create(online, workdir, {"own": {}}, "--name", "users")
-    agent = agents(online, "--copy", str(workdir), "--allow", "api.test", "--pids", "100")
+    import_root(online, "private")
+    write(workdir, {"leak/Dockerfile": "FROM private"})
+    flags = ("--copy", str(workdir), "--allow-image", "busybox", "--allow-image", "other.test/app", "--pids")
+    agent = agents(online, *flags, "100", "--allow", "api.test")
     for service, complaint in (
         ({"allow": "other.test"}, "allow: other.test is more than"),
         ({"secrets": "TOKEN"}, "the secret 'TOKEN' is more than"),
         ({"pids": 101}, "its pids is more than"),
         ({"copy": "/etc"}, "not beneath"),
         ({"env": ["PATH"]}, "PATH is not set"),
+        ({"image": "private"}, "`cubby mcp --allow-image private:latest`"),
+        ({"build": "leak"}, "`cubby mcp --allow-image private:latest`"),
         ({"image": "other.test/app"}, "is not pulled for an agent"),
     ):
         save_blueprint(workdir, {"app": service})
@@ -359,7 +364,9 @@ def test_an_environment_is_made_used_and_forked_within_the_projects_ceiling(worl
     agent("env_create")
 
     def run(environment, command):
-        return agent.result("env_exec", environment=environment, service="app", command=command)["structuredContent"]["output"]
+        return agent.result("env_exec", environment=environment, service="app", command=command)["structuredContent"][
+            "output"
+        ]
 
     assert run("shop", "cat mark; echo $SEEN; curl -sS api.test web") == "first\nnothing\nhello\npage\n"
     agent("env_checkpoint", environment="shop", label="clean")
@@ -375,3 +382,16 @@ def test_an_environment_is_made_used_and_forked_within_the_projects_ceiling(worl
     assert "there is no environment" in agent("env_inspect", environment="users", fails=True)
     agent("env_rm", environment="copy")
     assert len(agent("env_list").splitlines()) == 1
+
+    assert "other image, mounts or limits" in agents(online, *flags, "50")(
+        "env_restore", environment="shop", checkpoint="start", fails=True
+    )
+    assert "Could not resolve" in agents(online, *flags, "100")(
+        "env_exec", environment="shop", service="app", command="curl -sS api.test"
+    )
+    save_blueprint(workdir, {f"s{number}": {"image": "other.test/app"} for number in range(12)})
+    for name in "ab":
+        agent("env_create", name=name, fails=True)
+    save_blueprint(workdir, {f"s{number}": {} for number in range(12)})
+    agent("env_create", name="a")
+    assert "a project can have 20 sandboxes" in agent("env_create", name="b", fails=True)

@@ -30,6 +30,8 @@ void fuzz(std::string_view input) {
                        body.starts_with('{') ? "application/json" : "application/x-www-form-urlencoded"}}};
       const mock::Reply reply = mock::answer(spec, {.is_stateful = index != 2}, state, head, body);
       require(reply.status >= 200 && reply.status < 600);
+      // Each of these has taken all the work that is allowed.
+      if (reply.status == 413 || reply.status == 500) return;
     }
   });
 }

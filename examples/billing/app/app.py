@@ -30,7 +30,9 @@ def pay(number: str) -> tuple[int, object]:
             charge = json.load(response)["id"]
     except urllib.error.HTTPError as error:
         return 502, {"error": f"the payment failed with status {error.code}"}
-    return 200, query("UPDATE invoices SET charge = :'charge' WHERE id = :'id' RETURNING *", charge=charge, id=number)[0]
+    return 200, query("UPDATE invoices SET charge = :'charge' WHERE id = :'id' RETURNING *", charge=charge, id=number)[
+        0
+    ]
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -35,13 +35,18 @@ EnvironmentPtr environment_of(Use& use) {
        in_quotes(given));
 }
 
+std::size_t sandboxes_in(const engine::Environment& environment) {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      environment.members, [](const engine::Member& member) { return member.sandbox != nullptr; }));
+}
+
 // One that has failed is replaced, so it leaves its room.
 std::string name_for_new(Use& use, const std::string& given, std::size_t sandboxes) {
   std::string name = use.full_name(given);
   std::size_t others = 0;
   for (const EnvironmentPtr& one : visible_to(use.caller)) {
     others += one->record.name == name ? 0 : 1;
-    if (one->record.name == name) sandboxes -= std::min(sandboxes, one->members.size());
+    if (one->record.name == name) sandboxes -= std::min(sandboxes, sandboxes_in(*one));
   }
   if (use.caller.project && others >= kMaxOfProject)
     fail(Errc::no_space, "a project can have {} environments; `env_rm` one first", kMaxOfProject);
@@ -61,11 +66,13 @@ auto tie(Caller& caller, const build::Order& order) {
   return Rollback([&caller] { caller.on_cancel = nullptr; });
 }
 
-// It may have been made under other flags of `cubby mcp`.
-Task<> hold_to_flags(Use& use, const engine::Environment& environment) {
-  for (const engine::Member& member : environment.members) {
+// For whatever may start its services. It may have been made under other flags of `cubby mcp`.
+Task<EnvironmentPtr> environment_to_run(Use& use) {
+  const EnvironmentPtr environment = environment_of(use);
+  for (const engine::Member& member : environment->members) {
     if (member.sandbox) co_await use.hold_to_flags(member.sandbox);
   }
+  co_return environment;
 }
 
 Task<Result> validate(Use& use) {
@@ -146,14 +153,15 @@ Task<Result> logs(Use& use) {
 }
 
 Task<Result> diagnose(Use& use) {
-  const std::vector<engine::Finding> findings = co_await engine::diagnose(environment_of(use));
+  const EnvironmentPtr environment = co_await environment_to_run(use);
+  const std::vector<engine::Finding> findings = co_await engine::diagnose(environment);
   co_return findings.empty() ? Result{.text = "No problem was found."} : as_result(findings_view(findings));
 }
 
 Task<Result> share(Use& use) {
   const Millis ttl = std::chrono::seconds(use.arguments.count("ttl_seconds", 86400).value_or(3600));
-  const auto urls =
-      co_await use.caller.engine.environments().share(environment_of(use), /*is_public=*/false, ttl);
+  const EnvironmentPtr environment = co_await environment_to_run(use);
+  const auto urls = co_await use.caller.engine.environments().share(environment, /*is_public=*/false, ttl);
   std::string text;
   for (const auto& [service, shared] : urls) text += fmt::format("{}: {}\n", service, shared.url);
   co_return Result{.text = fmt::format("{}They work for {}.", text, format_duration(ttl))};
@@ -210,8 +218,9 @@ Task<Result> diff(Use& use) {
 
 Task<Result> restore(Use& use) {
   const std::string reference = use.arguments.require("checkpoint").string();
+  const EnvironmentPtr environment = co_await environment_to_run(use);
   const engine::Restored restored =
-      co_await engine::restore(use.caller.engine.environments(), environment_of(use), reference);
+      co_await engine::restore(use.caller.engine.environments(), environment, reference);
   use.notes.insert(use.notes.end(), restored.warnings.begin(), restored.warnings.end());
   co_return Result{.text = fmt::format(
                        "Every service and mock is as at {}\n`env_restore` with {} returns to what they were.",
@@ -219,12 +228,10 @@ Task<Result> restore(Use& use) {
 }
 
 Task<Result> fork(Use& use) {
-  const EnvironmentPtr parent = environment_of(use);
-  co_await hold_to_flags(use, *parent);
-  const auto sandboxes = std::ranges::count(parent->members, nullptr, &engine::Member::mock);
-  engine::ForkRequest request{.names = {name_for_new(use, use.arguments.require("name").string(),
-                                                     static_cast<std::size_t>(sandboxes))},
-                              .ttl = ttl_of(use)};
+  const EnvironmentPtr parent = co_await environment_to_run(use);
+  engine::ForkRequest request{
+      .names = {name_for_new(use, use.arguments.require("name").string(), sandboxes_in(*parent))},
+      .ttl = ttl_of(use)};
   if (const auto reference = use.arguments.find("checkpoint")) request.reference = reference->string();
   const build::Order order = use.caller.engine.order(use.caller.owner, /*has_reader=*/false);
   const auto tied = tie(use.caller, order);

@@ -5,6 +5,7 @@
 #include "build/dependencies/install.hpp"
 #include "build/dockerfile/builder.hpp"
 #include "engine/first_files.hpp"
+#include "wire/image_name.hpp"
 
 namespace cubby::api::mcp {
 namespace {
@@ -77,6 +78,18 @@ sandbox::Settings within(const engine::Sandbox& ceiling, const Service& service)
   return settings;
 }
 
+// The user's other images may hold anything. A key has all of its own.
+void check_image(const Caller& caller, const engine::Sandbox& ceiling, const std::string& given) {
+  const std::string name =
+      given.empty() ? std::string(wire::kHostImage) : wire::ImageName::parse(given).text();
+  const auto& own = ceiling.settings().image;
+  if (!caller.project || name == (own ? own->name : wire::kHostImage) ||
+      std::ranges::count(caller.project->images, name) > 0)
+    return;
+  fail(Errc::permission_denied,
+       "the image {0} is not this sandbox's; the user can give it with `cubby mcp --allow-image {0}`", name);
+}
+
 // Stores a folder of the sandbox as a client's copy is stored.
 Task<store::Pin> store_folder(Caller& caller, SandboxPtr sandbox, std::string path, engine::Copy copy) {
   sandbox::FileRequest request{.operation = wire::Operation::pack, .path = path + "/."};
@@ -102,7 +115,10 @@ Task<std::string> build_image(Caller& caller, build::Order order, const ProjectB
   for (const auto& [name, value] : build.arguments) request.arguments[name] = value;
   const auto plan = [&] { return build::images_needed(request); };
   const std::vector<std::string> needed = co_await caller.engine.vault().workers().run(plan);
-  for (const std::string& image : needed) caller.engine.library().get(caller.owner, image);
+  for (const std::string& image : needed) {
+    check_image(caller, *source.sandbox, image);
+    caller.engine.library().get(caller.owner, image);
+  }
   const engine::Copy copy{.key = random_id()};
   request.context = co_await store_folder(caller, source.sandbox, context, copy);
   const build::ImagePtr image =
@@ -146,6 +162,7 @@ Task<ProjectBlueprint> read_project_blueprint(Use& use) {
   for (const Service& service : source.reading.blueprint.services) {
     try {
       within(*source.sandbox, service);
+      if (!service.mock && !service.build) check_image(use.caller, *source.sandbox, service.image);
     } catch (const Error& error) {
       source.reading.errors.insert(
           {service.place, fmt::format("{}: {}", printable(service.name), error.what())});

@@ -17,6 +17,7 @@ struct Project {
   bool is_named = false;  // by the user, who may have made it
   bool has_folder = false;
   bool may_apply = false;
+  std::vector<std::string> images;  // that a blueprint may use, besides the sandbox's own
   // Digests of its flags: those that a sandbox keeps for life, and those of the network.
   std::string settings;
   std::string rules;

@@ -16,6 +16,7 @@ mcp::Project read_project(JsonInput json, const Call& call) {
                        .is_named = json.flag("named"),
                        .has_folder = json.flag("folder"),
                        .may_apply = json.flag("apply"),
+                       .images = json.strings("images"),
                        .settings = json.require("settings").string(),
                        .rules = json.require("rules").string(),
                        .env = json.strings_by_name("env")};

@@ -100,10 +100,16 @@ std::string cache_key(const NewSandbox& request, const Service& service, const s
   settings.network = {};
   settings.labels.clear();
   for (sandbox::Service& own : settings.services) own.since = {};
-  std::vector<std::string> parts{"service 1", files.hex(), ground, sandbox::to_stored(settings),
-                                 service.is_postgres ? "postgres" : ""};
+  std::vector<std::string> parts{"service 1",
+                                 files.hex(),
+                                 ground,
+                                 sandbox::to_stored(settings),
+                                 service.is_postgres ? "postgres" : "",
+                                 join(service.allow, " "),
+                                 join(service.secrets, " ")};
   for (const blueprint::Init& init : service.init)
-    parts.insert(parts.end(), {init.type == blueprint::Init::Type::sql ? "sql" : "shell", init.script});
+    parts.insert(parts.end(), {init.type == blueprint::Init::Type::sql ? "sql" : "shell", init.script,
+                               init.may_be_cached ? "" : "never"});
   return build::step_key(parts);
 }
 
@@ -138,7 +144,8 @@ Task<> Creation::draw_up() {
   Environment& environment = *environment_;
   environment.record = {.id = random_id(),
                         .owner = order_.owner,
-                        .name = request_.name.empty() ? request_.blueprint.name : request_.name};
+                        .name = request_.name.empty() ? request_.blueprint.name : request_.name,
+                        .created = wall_now()};
   environment.plan = {.blueprint = request_.blueprint.name,
                       .project = request_.project,
                       .ttl_ms = static_cast<std::uint64_t>(request_.ttl.value_or(Millis(0)).count())};
@@ -158,7 +165,6 @@ Task<> Creation::draw_up() {
   }
   environment.documents = co_await store_texts(engine_.vault(), std::move(documents));
   environment.mocks = co_await store_states(engine_.vault(), std::move(states));
-  environment.record.created = wall_now();
 }
 
 Task<> Creation::find_image(Service& service, Member& member) {
@@ -198,10 +204,10 @@ Task<> Creation::find_image(Service& service, Member& member) {
 }
 
 Task<> Creation::await(Member& member, Check check) {
-  const std::function<void(const std::string&)> tell = [&](const std::string& problem) {
-    order_.feed->say(fmt::format("{}: waiting, since {}", member.plan.name, problem));
-  };
-  co_await await_health(*environment_, member, check, tell);
+  const Wait wait{.check = check, .on_delay = [&](const std::string& problem) {
+                    order_.feed->say(fmt::format("{}: waiting, since {}", member.plan.name, problem));
+                  }};
+  co_await await_health(*environment_, member, wait);
 }
 
 Task<> Creation::initialize(const Service& service, Member& member, std::string key) {
@@ -209,7 +215,13 @@ Task<> Creation::initialize(const Service& service, Member& member, std::string 
   has_run_init_ = true;
   co_await await(member, Check::is_up);
   if (service.is_postgres) co_await make_forks_cheap(member);
+  const std::string connections = co_await count_connections(sandbox);
   for (const blueprint::Init& init : service.init) co_await run_init(*environment_, member, init);
+  // A server that it has called may keep the result in memory, as PostgreSQL does not.
+  const bool may_have_server = !service.is_postgres && !sandbox->settings().services.empty();
+  const std::string connections_after = co_await count_connections(sandbox);
+  if (may_have_server && (connections.empty() || connections_after != connections)) co_return;
+  if (!std::ranges::all_of(service.init, &blueprint::Init::may_be_cached)) co_return;
 
   // What it has done to another service, or learnt from outside, is in no copy of its files.
   const auto is_traffic = [](const gateway::Record& record) {

@@ -105,6 +105,18 @@ Task<> examine_port(const Member& member, Findings& findings) {
                                   plan.port)});
 }
 
+Task<> examine_health(const Member& member, Findings& findings) {
+  const SandboxPtr sandbox = member.sandbox;
+  if (!sandbox->is_running() || sandbox->is_frozen() || !member.is_prepared) co_return;
+  const std::string problem = co_await probe(sandbox, member.plan, Check::whole);
+  if (problem.empty()) co_return;
+  findings.push_back({member.plan.name,
+                      "unhealthy",
+                      "its check fails",
+                      {problem},
+                      "See its log for why, or mend its `health`."});
+}
+
 Finding describe_refusal(const Environment& environment, const Member& member,
                          const gateway::Record& record) {
   const std::string& name = member.plan.name;
@@ -183,6 +195,7 @@ Task<Findings> diagnose(EnvironmentPtr environment) {
     if (member.mock) examine_mock(member, findings);
     if (member.sandbox) co_await examine_runs(member, findings);
     if (member.sandbox && findings.size() == before) co_await examine_port(member, findings);
+    if (member.sandbox && findings.size() == before) co_await examine_health(member, findings);
     if (member.sandbox) co_await examine_traffic(*environment, member, findings);
   }
   co_return findings;

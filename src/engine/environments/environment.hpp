@@ -77,6 +77,8 @@ struct Member {
   std::string healthy_job;  // the run of its command that last passed its check
   bool is_prepared = true;  // it has been healthy, and has had its init
   bool was_called_early = false;
+  // Of the callers that wait for its health, so that only one checks it at a time.
+  std::shared_ptr<Turnstile> callers = std::make_shared<Turnstile>();
 };
 
 struct Environment {

@@ -43,6 +43,11 @@ void check_quota(const std::vector<EnvironmentPtr>& environments) {
   }
 }
 
+Task<> save_in_turn(Environments& all, EnvironmentPtr environment) {
+  const auto turn = co_await environment->turns.enter();
+  if (all.has(environment->record.id) && environment->is_whole) co_await all.save(environment);
+}
+
 std::vector<store::ShareRecord> shares_of(const ServicePlan& mock) {
   std::vector<store::ShareRecord> shares;
   for (const auto& [digest, expiry_ms] : mock.shares) {
@@ -129,7 +134,10 @@ void Environments::recover(std::vector<store::EnvironmentRecord> records) {
     if (sandbox->settings().is_member() && !has(peers.environment)) engine_.discard(sandbox);
   }
   for (const auto& [id, environment] : by_id_) {
-    if (engine_.keys().is_revoked(environment->record.owner)) continue;
+    if (engine_.keys().is_revoked(environment->record.owner)) {
+      revoke(environment->record.owner);
+      continue;
+    }
     for (const Member& member : environment->members) publish_shares(member);
     environment->is_settling = !environment->plan.restoring.empty();
     if (environment->is_settling) tasks_.spawn("finishing a restore", finish_restore(*this, environment));
@@ -199,26 +207,42 @@ void Environments::admit(const EnvironmentPtr& environment) {
     member.mock = std::make_shared<MockService>(*this, *environment, member.plan);
     by_mock_id_[member.plan.mock_id] = environment;
   }
+  if (environment->is_whole) start_clock(environment);
+}
+
+void Environments::start_clock(const EnvironmentPtr& environment) {
   if (const auto time = environment->expiry())
     tasks_.spawn("an environment's time to live", expire(environment, *time));
 }
 
 Task<> Environments::save(EnvironmentPtr environment, std::vector<store::EnvironmentCheckpoint> added,
                           std::function<void(store::Catalog&)> also) {
-  StoredPlan stored{.plan = environment->plan};
-  for (const Member& member : environment->members) stored.services.push_back(member.plan);
-  store::EnvironmentRecord record = environment->record;
-  record.plan = wire::encode(stored);
-  record.documents = environment->documents.hash();
-  record.mocks = environment->mocks.hash();
+  return save_all({{std::move(environment), std::move(added)}}, std::move(also));
+}
+
+Task<> Environments::save_all(std::vector<Saving> savings, std::function<void(store::Catalog&)> also) {
+  std::vector<store::EnvironmentRecord> records;
+  for (const auto& [environment, added] : savings) {
+    StoredPlan stored{.plan = environment->plan};
+    for (const Member& member : environment->members) stored.services.push_back(member.plan);
+    // Its time to live counts from when it can be used.
+    if (!environment->is_whole) environment->record.created = wall_now();
+    store::EnvironmentRecord& record = records.emplace_back(environment->record);
+    record.plan = wire::encode(stored);
+    record.documents = environment->documents.hash();
+    record.mocks = environment->mocks.hash();
+  }
   const auto write = [&](store::Catalog& catalog) {
     catalog.together([&] {
-      catalog.environments().put(record, added);
+      for (std::size_t index = 0; index < records.size(); ++index)
+        catalog.environments().put(records[index], savings[index].second);
       if (also) also(catalog);
     });
   };
   co_await engine_.with_catalog(write);
-  environment->is_whole = true;
+  for (const Saving& saving : savings) {
+    if (!std::exchange(saving.first->is_whole, true)) start_clock(saving.first);
+  }
 }
 
 Task<> Environments::remove(EnvironmentPtr environment) {
@@ -298,13 +322,22 @@ Task<> Environments::unshare(EnvironmentPtr environment) {
   co_await unshare_mocks(environment);
 }
 
+// The URLs stop working at once. Only the task needs the turn.
 Task<> Environments::unshare_mocks(EnvironmentPtr environment) {
-  const auto turn = co_await environment->turns.enter();
   for (Member& member : environment->members) {
     member.plan.shares.clear();
     publish_shares(member);
   }
-  if (has(environment->record.id) && environment->is_whole) co_await save(environment);
+  return save_in_turn(*this, std::move(environment));
+}
+
+void Environments::revoke(const std::string& owner) {
+  for (const EnvironmentPtr& environment : list(owner)) {
+    if (!environment->is_whole) environment->interrupt("its key was revoked");
+    const auto is_shared = [](const Member& member) { return !member.plan.shares.empty(); };
+    if (std::ranges::any_of(environment->members, is_shared))
+      tasks_.spawn("revoking a mock's URLs", unshare_mocks(environment));
+  }
 }
 
 }  // namespace cubby::engine

@@ -37,6 +37,9 @@ class Environments {
   // Durable, and one change with `also`. It needs the environment's turn.
   Task<> save(EnvironmentPtr environment, std::vector<store::EnvironmentCheckpoint> added = {},
               std::function<void(store::Catalog&)> also = nullptr);
+  // The same for several at once.
+  using Saving = std::pair<EnvironmentPtr, std::vector<store::EnvironmentCheckpoint>>;
+  Task<> save_all(std::vector<Saving> savings, std::function<void(store::Catalog&)> also = nullptr);
   // Do not hold its turn.
   Task<> remove(EnvironmentPtr environment);
 
@@ -44,7 +47,9 @@ class Environments {
   Task<std::vector<std::pair<std::string, Shared>>> share(EnvironmentPtr environment, bool is_public,
                                                           std::optional<Millis> ttl);
   Task<> unshare(EnvironmentPtr environment);
-  Task<> unshare_mocks(EnvironmentPtr environment);
+  // Its mocks' URLs stop working, and those of its environments that are starting give up. It waits for
+  // nothing.
+  void revoke(const std::string& owner);
 
   void take(std::shared_ptr<gateway::PeerCall> call);
   // For a visitor of a shared URL. It throws if no mock has that id.
@@ -58,6 +63,8 @@ class Environments {
 
  private:
   void publish_shares(const Member& member);
+  Task<> unshare_mocks(EnvironmentPtr environment);
+  void start_clock(const EnvironmentPtr& environment);
   Task<> expire(EnvironmentPtr environment, WallTime time);
   Task<> connect(std::shared_ptr<gateway::PeerCall> call);
   Task<std::unique_ptr<Stream>> dial(EnvironmentPtr environment, std::shared_ptr<gateway::PeerCall> call);

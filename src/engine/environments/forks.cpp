@@ -16,16 +16,31 @@ namespace {
 constexpr std::size_t kLanes = 4;
 
 // Those that lead to `head`, oldest first.
-std::vector<EnvironmentCheckpoint> lineage(const std::vector<EnvironmentCheckpoint>& history,
-                                           std::string head) {
-  std::vector<EnvironmentCheckpoint> line;
-  for (const EnvironmentCheckpoint& checkpoint : std::views::reverse(history)) {
+template <typename Checkpoint>
+std::vector<Checkpoint> lineage(const std::vector<Checkpoint>& history, std::string head) {
+  std::vector<Checkpoint> line;
+  for (const Checkpoint& checkpoint : std::views::reverse(history)) {
     if (checkpoint.id != head) continue;
     line.push_back(checkpoint);
     head = checkpoint.parent;
   }
   std::ranges::reverse(line);
   return line;
+}
+
+// A service's sandbox may have been restored by itself, and its fork then lacks the checkpoints that it left.
+void keep_ancestors(std::vector<EnvironmentCheckpoint>& line, const std::string& service,
+                    const std::vector<store::Checkpoint>& ancestors) {
+  std::set<std::string> ids;
+  for (const store::Checkpoint& ancestor : ancestors) ids.insert(ancestor.id);
+  const auto is_lost = [&](const EnvironmentCheckpoint::Part& part) {
+    return part.service == service && !ids.contains(part.checkpoint);
+  };
+  std::erase_if(line, [&](const EnvironmentCheckpoint& checkpoint) {
+    return std::ranges::any_of(checkpoint.parts, is_lost);
+  });
+  for (std::size_t index = 0; index < line.size(); ++index)
+    line[index].parent = index == 0 ? "" : line[index - 1].id;
 }
 
 class Forking {
@@ -35,6 +50,8 @@ class Forking {
 
   Task<> prepare();
   Task<> take_a_lane();
+  Task<> commit();
+  void end_turns() { turns_.clear(); }
   void interrupt(const std::string& reason);
   const std::vector<EnvironmentPtr>& forks() const { return forks_; }
 
@@ -50,6 +67,8 @@ class Forking {
   std::vector<EnvironmentCheckpoint> inherited_;
   std::map<std::string, sandbox::Settings> settings_;
   std::vector<EnvironmentPtr> forks_;
+  std::vector<Turnstile::Turn> turns_;  // of the forks
+  std::vector<Environments::Saving> ready_;
   std::string interruption_;
 };
 
@@ -74,6 +93,9 @@ Task<> Forking::prepare() {
     sandbox::Settings& settings = settings_[name] = inherited_settings(own);
     settings.labels = own.labels;
     settings.isolation = std::max(settings.tier(), engine.least_tier(parent_->record.owner));
+    const sandbox::Timeline timeline = parent_->get(name).sandbox->timeline();
+    const std::vector<store::Checkpoint> own_history = co_await timeline.list();
+    keep_ancestors(inherited_, name, lineage(own_history, moment.checkpoint.id));
     if (!request_.with_memory) moment.memory = {};
     if (request_.with_memory)
       co_await sandbox::check_memory(engine.context(), settings, moment.memory.hash(),
@@ -114,8 +136,9 @@ Task<> Forking::start(Environment& fork, Member& member) {
 }
 
 Task<> await_service(Environment& fork, Member& member) {
+  const Wait wait;
   try {
-    co_await await_health(fork, member, Check::whole);
+    co_await await_health(fork, member, wait);
   } catch (const Error& error) {
     if (!fork.interruption.empty()) throw;
     fork.interrupt(fmt::format("service {} did not start in the fork: {}", member.plan.name, error.what()));
@@ -124,7 +147,8 @@ Task<> await_service(Environment& fork, Member& member) {
 }
 
 Task<> Forking::make(EnvironmentPtr fork) {
-  const auto turn = co_await fork->turns.enter();
+  Turnstile::Turn turn = co_await fork->turns.enter();
+  turns_.push_back(std::move(turn));
   fork->check_uninterrupted();
   std::vector<Task<>> starts;
   std::vector<Task<>> waits;
@@ -143,13 +167,19 @@ Task<> Forking::make(EnvironmentPtr fork) {
   history.back().label = kFirstLabel;
   fork->plan.head = history.back().id;
   co_await together(std::move(waits));
-  co_await all_.save(fork, std::move(history));
+  ready_.emplace_back(fork, std::move(history));
+}
+
+Task<> Forking::commit() {
+  for (const EnvironmentPtr& fork : forks_) fork->check_uninterrupted();
+  co_await all_.save_all(std::move(ready_));
 }
 
 Task<> Forking::take_a_lane() {
   Rollback stop_others{[&] { interrupt("another fork has failed"); }};
   while (forks_.size() < request_.names.size()) {
     if (!interruption_.empty()) throw Error(Errc::unavailable, interruption_);
+    for (const EnvironmentPtr& fork : forks_) fork->check_uninterrupted();
     check_room(all_.engine().context(), *parent_, 1);
     const EnvironmentPtr fork = draw_up(request_.names[forks_.size()]);
     all_.admit(fork);
@@ -178,14 +208,13 @@ Task<std::vector<EnvironmentPtr>> fork_environment(Environments& all, build::Ord
   while (lanes.size() < kLanes) lanes.push_back(forking.take_a_lane());
   std::exception_ptr failure = co_await attempt(together(std::move(lanes)));
   order.feed->on_cancel = nullptr;
-  const auto is_interrupted = [](const EnvironmentPtr& fork) { return !fork->interruption.empty(); };
-  if (!failure && std::ranges::none_of(forking.forks(), is_interrupted)) co_return forking.forks();
-
+  if (!failure) failure = co_await attempt(forking.commit());
+  forking.end_turns();
+  if (!failure) co_return forking.forks();
   std::vector<Task<>> removals;
   for (const EnvironmentPtr& fork : forking.forks()) removals.push_back(all.remove(fork));
   co_await attempt(together(std::move(removals)));
-  if (failure) std::rethrow_exception(failure);
-  fail(Errc::unavailable, "a fork was removed or called off before all were ready");
+  std::rethrow_exception(failure);
 }
 
 }  // namespace cubby::engine

@@ -48,7 +48,8 @@ Task<std::string> probe_http(Stream& stream, std::string host, std::string path)
                         : fmt::format("GET {} gets status {}", path, status);
 }
 
-// What is lacking; empty if nothing is.
+}  // namespace
+
 Task<std::string> probe(SandboxPtr sandbox, const ServicePlan& plan, Check check) {
   if (plan.port != 0 && !sandbox->settings().services.empty()) {
     const auto machine = sandbox->machine();
@@ -70,8 +71,6 @@ Task<std::string> probe(SandboxPtr sandbox, const ServicePlan& plan, Check check
   co_return problem.empty() ? "" : "its health command fails: " + problem;
 }
 
-}  // namespace
-
 std::string variable_of(const sandbox::Settings& settings, const std::string& name,
                         const std::string& fallback) {
   if (settings.env.contains(name)) return settings.env.at(name);
@@ -83,16 +82,19 @@ std::string nothing_listens(std::uint16_t port) {
   return fmt::format("nothing listens on port {}", port);
 }
 
-Task<> await_health(Environment& environment, Member& member, Check check,
-                    std::function<void(const std::string&)> on_delay) {
+Task<> await_health(Environment& environment, Member& member, Wait wait) {
+  const Check check = wait.check;
   const SandboxPtr sandbox = member.sandbox;
   if (!sandbox) co_return;
   const ServicePlan& plan = member.plan;
   const Millis timeout(plan.health_timeout_ms);
   const auto began = Clock::now();
   std::optional<std::uint64_t> first_restarts;
-  for (;;) {
+  for (bool is_first = true;; is_first = false) {
     environment.check_uninterrupted();
+    if (wait.is_given_up()) fail(Errc::unavailable, "it is not healthy yet");
+    if (!is_first && !sandbox->machine() && !sandbox->is_hibernated() && !sandbox->settings().is_serving)
+      fail(Errc::unavailable, "it was stopped");
     co_await sandbox->start();
     const sandbox::Services::Status* status = sandbox->services().status(plan.name);
     const std::shared_ptr<sandbox::Job> job =
@@ -114,7 +116,7 @@ Task<> await_health(Environment& environment, Member& member, Check check,
 
     if (Clock::now() - began >= timeout)
       fail(Errc::unavailable, "it is not healthy after {}: {}", format_duration(timeout), problem);
-    if (on_delay && Clock::now() - began >= kDelay) std::exchange(on_delay, nullptr)(problem);
+    if (wait.on_delay && Clock::now() - began >= kDelay) std::exchange(wait.on_delay, nullptr)(problem);
     // So asking adds a twentieth to the wait, at most.
     const auto gap = std::clamp<Clock::duration>((Clock::now() - began) / 20, 3ms, 250ms);
     co_await environment.changed.wait_until(Clock::now() + gap);

@@ -10,10 +10,18 @@ enum class Check : std::uint8_t {
   whole,
 };
 
-// It starts the sandbox if need be. It throws when the service keeps ending, when its time is up, or when the
-// environment is interrupted. `on_delay` hears once what is lacking, if that lasts some seconds.
-Task<> await_health(Environment& environment, Member& member, Check check,
-                    std::function<void(const std::string&)> on_delay = nullptr);
+struct Wait {
+  Check check = Check::whole;
+  // Hears once what is lacking, if that lasts some seconds.
+  std::function<void(const std::string&)> on_delay;
+  std::function<bool()> is_given_up = [] { return false; };
+};
+
+// It starts the sandbox if need be. It throws when the service keeps ending or is stopped, when its time is
+// up, and when the environment is interrupted.
+Task<> await_health(Environment& environment, Member& member, Wait wait);
+// One try, on a sandbox that is awake. It gives what is lacking, or else nothing.
+Task<std::string> probe(SandboxPtr sandbox, const ServicePlan& plan, Check check);
 
 // The value of a variable in a sandbox, where its image's count too.
 std::string variable_of(const sandbox::Settings& settings, const std::string& name,

@@ -145,8 +145,11 @@ auto settle(Environment& environment) {
 }
 
 Task<> note_ill_health(Environment& environment, Member& member, std::vector<std::string>& warnings) {
+  const Wait wait{.is_given_up = [&environment, restores = environment.restores] {
+    return environment.restores != restores;
+  }};
   try {
-    co_await await_health(environment, member, Check::whole);
+    co_await await_health(environment, member, wait);
   } catch (const Error& error) {
     warnings.push_back(fmt::format("service {} is restored, but {}", member.plan.name, error.what()));
   }
@@ -256,7 +259,7 @@ Task<EnvironmentCheckpoint> make_checkpoint(Environments& all, EnvironmentPtr en
 }
 
 Task<Restored> restore(Environments& all, EnvironmentPtr environment, std::string reference) {
-  const auto turn = co_await environment->turns.enter();
+  auto turn = co_await environment->turns.enter();
   environment->check_usable();
   const Instant target = co_await find_instant(all, environment, reference);
   for (const auto& [name, moment] : target.moments) {
@@ -280,6 +283,8 @@ Task<Restored> restore(Environments& all, EnvironmentPtr environment, std::strin
       std::rethrow_exception(failure);
     }
   }
+  // It may never be healthy, and must not hold up the next restore.
+  turn.reset();
   std::vector<Task<>> waits;
   for (Member& member : environment->members) {
     waits.push_back(note_ill_health(*environment, member, restored.warnings));

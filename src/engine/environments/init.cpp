@@ -95,6 +95,21 @@ Task<> run_init(Environment& environment, Member& member, Init init) {
   throw StartFailure(describe_failure(init, job->record(), std::move(output)));
 }
 
+Task<std::string> count_connections(SandboxPtr sandbox) {
+  std::string table;
+  try {
+    sandbox::FileRequest request{.path = "/proc/net/snmp"};
+    const auto operation = co_await sandbox->start_file_operation(std::move(request));
+    table = co_await operation->read_all(64_KiB);
+  } catch (const Error&) {
+    co_return "";
+  }
+  // The second row that is about TCP has the values, and ActiveOpens is the fifth.
+  const std::vector<std::string_view> cells =
+      words(std::string_view(table).substr(std::min(table.rfind("\nTcp:"), table.size())));
+  co_return cells.size() > 5 ? std::string(cells[5]) : "";
+}
+
 Task<> make_forks_cheap(Member& database) {
   sandbox::Command command =
       psql(database, "--command", "ALTER SYSTEM SET recovery_init_sync_method = 'syncfs'");

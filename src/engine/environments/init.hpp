@@ -20,6 +20,9 @@ class StartFailure : public Error {
 // The service must be up. It throws a StartFailure if the script fails.
 Task<> run_init(Environment& environment, Member& member, blueprint::Init init);
 
+// How many TCP connections have been begun in the sandbox, to itself too. Empty if that cannot be read.
+Task<std::string> count_connections(SandboxPtr sandbox);
+
 // After a crash, which is how a fork finds it, PostgreSQL opens every file for writing in order to sync it.
 // That would copy the whole database into each fork, so it is told to sync the file system instead. One that
 // is older than version 14, or refuses, stays as it is.

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kMaxLogged = 1000;
 constexpr std::size_t kMaxShown = 500;
+// It is in the daemon's memory, where no quota counts it.
+constexpr std::size_t kMaxStateOfKey = 4_MiB;
 
 std::string read_text(sandbox::Vault& vault, const store::Hash& tree, const std::string& name) {
   std::optional<std::string> text = store::TreeEditor(vault.objects(), tree).read("/" + name, 1_GiB);
@@ -114,6 +116,7 @@ Task<std::optional<mock::Reply>> MockService::answer(std::string caller, http::H
   if (is_stale()) co_return std::nullopt;
   if (!spec_) co_await load_spec();
   mock::State* const state = co_await load_state();
+  if (!all_.engine().keys().rights_of(environment_.record.owner).is_admin()) state->set_limit(kMaxStateOfKey);
   // What could not be stored has not happened.
   Rollback forget{[&] { forget_state(); }};
   const auto work = [&] { return mock::answer(*spec_, plan_.options, *state, head, body); };

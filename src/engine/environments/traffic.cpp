@@ -71,6 +71,13 @@ class MockConnection final : public http::Handler {
   std::uint64_t restores_;
 };
 
+Task<> await_for_call(Environment& environment, Member& target, const gateway::PeerCall& call) {
+  const auto deadline = Clock::now() + Millis(target.plan.health_timeout_ms);
+  const Wait wait{.is_given_up = [&] { return call.is_over || Clock::now() > deadline; }};
+  const auto turn = co_await target.callers->enter();
+  co_await await_health(environment, target, wait);
+}
+
 }  // namespace
 
 std::unique_ptr<Stream> Environments::open_mock(EnvironmentPtr environment, const Member& member,
@@ -103,7 +110,7 @@ Task<std::unique_ptr<Stream>> Environments::dial(EnvironmentPtr environment,
   target.was_called_early |= !target.is_prepared;
   // After a fork, a restore or a restart they all start at once, so this is what keeps their order.
   if (std::ranges::count(environment->get(call->caller).plan.depends_on, target.plan.name) > 0)
-    co_await await_health(*environment, target, Check::whole);
+    co_await await_for_call(*environment, target, *call);
   std::uint16_t port = call->destination.port;
   if (port == kWebPort && target.plan.port != 0 && target.plan.port != kWebPort) {
     const bool has_its_own = co_await sandbox->answers(kWebPort);

@@ -131,6 +131,28 @@ TEST(Blueprint, WaysOfWritingItAreReadAsMeant) {
   }
 }
 
+TEST(Blueprint, AScriptIsAFileOrItsOwnText) {
+  const auto init =
+      services_of(read_with("name: x\nservices: {a: {init: [SEED.SQL, make seed, ./my seed.sh]}}",
+                            {{"SEED.SQL", "1"}, {"my seed.sh", "2"}}))
+          .at(0)
+          .init;
+  ASSERT_EQ(init.size(), 3);
+  EXPECT_EQ(std::tuple(init[0].type, init[0].script, init[1].script, init[2].script),
+            std::tuple(Init::Type::sql, "1", "make seed", "2"));
+}
+
+TEST(Blueprint, WhatCouldNeverWorkIsRefused) {
+  for (const auto& [service, complaint] :
+       Texts{{"0x10: {}", "no other service could reach"},
+             {"a: {port: 1, health: /up}", "no `command` that could answer"},
+             {"a: {expose: true}", "needs a `port`"},
+             {"a: {health: {timeout: 1h}}", "30m0s at most"}}) {
+    EXPECT_THAT(lines_of(read_with("name: x\nservices:\n  " + service).errors),
+                ElementsAre(HasSubstr(complaint)));
+  }
+}
+
 TEST(Blueprint, AliasBombsAndDeepNestingAreRefused) {
   std::string bomb = "x-0: &a0 [x]\n";
   for (int level = 1; level < 40; ++level)

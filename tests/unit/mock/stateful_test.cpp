@@ -39,6 +39,8 @@ paths:
                   data: {type: array, items: {$ref: '#/components/schemas/Customer'}}
                   has_more: {type: boolean}
                   total: {type: integer}
+  /customers/count#reset:
+    delete: {responses: {204: {}}}
   /customers/count:
     get: {responses: {200: {content: {application/json: {example: 7}}}}}
   /customers/{id}:
@@ -57,6 +59,7 @@ components:
       properties:
         id: {type: string}
         kind: {enum: [customer]}
+        status: {enum: [canceled, active]}
         name: {type: string, nullable: true}
         balance: {type: integer, default: 0}
         password: {type: string, writeOnly: true}
@@ -79,7 +82,7 @@ TEST(StatefulMock, WhatIsCreatedCanBeReadUpdatedAndDeleted) {
   Json customer =
       shop.expect(201, "POST /api/customers", R"({"name": "Ada", "password": "p", "metadata": {"a": "1"}})");
   const std::string path = path_of(customer);
-  Json expected = yaml("{kind: customer, name: Ada, balance: 0, metadata: {a: '1'}}");
+  Json expected = yaml("{kind: customer, status: active, name: Ada, balance: 0, metadata: {a: '1'}}");
   expected["id"] = customer["id"];
   EXPECT_EQ(customer, expected);
   EXPECT_EQ(shop.expect(200, "GET " + path), expected);
@@ -94,6 +97,7 @@ TEST(StatefulMock, WhatIsCreatedCanBeReadUpdatedAndDeleted) {
   EXPECT_THAT(gone["message"].get<std::string>(), HasSubstr("there is no 'cus_"));
   shop.expect(404, "DELETE " + path);
   EXPECT_EQ(shop.expect(200, "GET /customers/count"), 7);
+  shop.expect(204, "DELETE /customers/count");
 }
 
 TEST(StatefulMock, FormsHaveBracketsAndTypes) {
