@@ -28,7 +28,7 @@ for number in range(int(sys.argv[2])):
 def large_document() -> str:
     """4 MB: 500 collections, whose objects have 20 fields and refer to one of 10 shared schemas."""
     schemas: dict[str, Any] = {}
-    paths = {}
+    paths: dict[str, Any] = {}
     kinds = ({"type": "string"}, {"type": "integer", "minimum": 0}, {"enum": ["a", "b"]}, {"type": "boolean"})
     for number in range(500):
         fields = {f"field{at}": kinds[at % 4] | {"description": "What this field means. " * 14} for at in range(20)}
@@ -50,8 +50,8 @@ def prism(document: Path) -> Iterator[str]:
     """Gives its address once it has answered."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    program = [TOOLS / "node/bin/node", TOOLS / "prism/node_modules/.bin/prism"]
-    command = [*program, "mock", "--host=127.0.0.1", f"--port={port}", "--verboseLevel=silent", document]
+    program = [f"{TOOLS}/node/bin/node", f"{TOOLS}/prism/node_modules/.bin/prism"]
+    command = [*program, "mock", "--host=127.0.0.1", f"--port={port}", "--verboseLevel=silent", str(document)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:

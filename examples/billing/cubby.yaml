@@ -18,7 +18,7 @@ services:
 
   app:
     copy: app
-    command: python3 app.py
+    command: python3 billing.py
     port: 8000
     expose: true
     health: /invoices

@@ -137,6 +137,7 @@ Words chain_between(const std::vector<Service>& services, const std::string& fro
 void infer_from_addresses(Reading& reading) {
   std::vector<Service>& services = reading.blueprint.services;
   Words names;
+  names.reserve(services.size());
   for (const Service& service : services) names.push_back(service.name);
   for (Service& user : services) {
     for (const Mention& mention : mentions_in(user)) {

@@ -45,6 +45,7 @@ void check_names(Reader& reader, const std::vector<Service>& services) {
 
 void check_dependencies(Reader& reader, const std::vector<Service>& services) {
   Words names;
+  names.reserve(services.size());
   for (const Service& service : services) names.push_back(service.name);
   std::set<std::string> in_cycles;
   for (const Service& service : services) {

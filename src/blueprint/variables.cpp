@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxNesting bounds it
 namespace cubby::blueprint {
 namespace {
 
@@ -67,3 +68,4 @@ std::string fill_in(std::string_view text, const LookUp& look_up) {
 }
 
 }  // namespace cubby::blueprint
+// NOLINTEND(misc-no-recursion)

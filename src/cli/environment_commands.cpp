@@ -175,7 +175,7 @@ int env_checkpoint_command(const Arguments& arguments) {
 
 int env_history_command(const Arguments& arguments) {
   Json history = call("GET", target_of(arguments) + "/checkpoints");
-  if (!arguments.has("--json")) std::reverse(history.begin(), history.end());
+  if (!arguments.has("--json")) std::ranges::reverse(history.get_ref<Json::array_t&>());
   const auto row = [](const Json& checkpoint) -> Row {
     const std::string kind = checkpoint.at("kind");
     return {checkpoint.at("current") == true ? "@" : " ", checkpoint.at("id"),

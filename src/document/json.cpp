@@ -50,6 +50,7 @@ json parse_json_or_yaml(std::string_view text, std::size_t max_weight) {
   return is_json ? parse_json(without_bom(text)) : to_json(*parse_yaml(text, max_weight));
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): kMaxDepth bounds it
 json to_json(const Node& node) {
   if (node.kind == Node::Kind::scalar) {
     const std::string& text = node.text;

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxDepth bounds it
 namespace cubby::document {
 namespace {
 
@@ -163,3 +164,4 @@ NodePtr parse_yaml(std::string_view text, std::size_t max_weight) {
 }
 
 }  // namespace cubby::document
+// NOLINTEND(misc-no-recursion)

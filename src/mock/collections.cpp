@@ -35,9 +35,10 @@ std::string envelope_of(const Shape& shape) {
 }
 
 // In a form, an empty text unsets.
+// NOLINTNEXTLINE(misc-no-recursion): a body's depth is bounded
 void merge(Json& object, const Json& fields, bool is_form, bool is_nested = false) {
   for (const auto& [name, value] : members_of(fields)) {
-    const bool unsets = value.is_null() || (is_form && value == "");
+    const bool unsets = value.is_null() || (is_form && value.is_string() && text_of(value).empty());
     if (unsets && is_nested) {
       object.erase(name);
     } else if (value.is_object() && at(object, name).is_object()) {
@@ -118,7 +119,7 @@ Schemas Collections::schemas_of(const Place& place) const {
   for (const auto& [path, method] :
        {std::pair(place.items, "GET"), {place.whole, "POST"}, {place.items, "PUT"}, {place.whole, "GET"}}) {
     if (path == nullptr || !path->has(method)) continue;
-    const Schemas schemas = Response(validator_, &path->operations.at(method), 0, "").schemas();
+    Schemas schemas = Response(validator_, &path->operations.at(method), 0, "").schemas();
     const Shape shape(validator_, schemas);
     const auto list =
         path == place.whole && std::string_view(method) == "GET" ? list_member_of(shape) : std::nullopt;
@@ -128,7 +129,7 @@ Schemas Collections::schemas_of(const Place& place) const {
   return {};
 }
 
-std::string Collections::id_field(const Place& place, const Shape& shape) const {
+std::string Collections::id_field(const Place& place, const Shape& shape) {
   const std::set<std::string> names = shape.properties();
   const std::string parameter = parameter_of(place.items);
   // As `issue_number` stands for `number`.
@@ -144,7 +145,7 @@ std::string Collections::id_field(const Place& place, const Shape& shape) const 
 }
 
 Json Collections::new_id(const Place& place, const Shape& shape, std::uint64_t number) const {
-  Schemas schemas = shape.of_member(id_field(place, shape));
+  const Schemas schemas = shape.of_member(id_field(place, shape));
   Schemas with_parameter = schemas;
   if (place.items != nullptr && !place.items->operations.empty()) {
     for (const Json* parameter : place.items->operations.begin()->second.parameters) {
@@ -271,7 +272,7 @@ std::optional<Reply> Collections::answer(const Request& request, const Response&
 
   if (!is_managed(place)) {
     // An action on an object, such as /charges/ID/capture, gives the object back.
-    const bool shows_owner = owner && !place.items && !reads && !reply.parts().empty() &&
+    const bool shows_owner = owner && place.items == nullptr && !reads && !reply.parts().empty() &&
                              reply.properties() == Shape(validator_, schemas_of(*owner)).properties();
     return shows_owner ? std::optional(update(*owner, request, response)) : std::nullopt;
   }

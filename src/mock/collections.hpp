@@ -46,7 +46,7 @@ class Collections {
   std::optional<Place> owner_of(const Match& match) const;
 
   Schemas schemas_of(const Place& place) const;
-  std::string id_field(const Place& place, const Shape& shape) const;
+  static std::string id_field(const Place& place, const Shape& shape);
   Json new_id(const Place& place, const Shape& shape, std::uint64_t number) const;
   Kept create(Place& place, Json fields, const Json* settable);
   void save(const Place& place, const Kept& kept);

@@ -7,6 +7,7 @@
 #include "document/json.hpp"
 #include "mock/shape.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxBrackets bounds it
 namespace cubby::mock {
 namespace {
 
@@ -109,3 +110,4 @@ Json typed(Validator& validator, const Schemas& schemas, const Json& texts) {
 }
 
 }  // namespace cubby::mock
+// NOLINTEND(misc-no-recursion)

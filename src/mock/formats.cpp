@@ -64,8 +64,8 @@ std::string sample_text(std::string_view format, std::string_view name, Dice& di
   const std::string field = to_lower(name);
   const std::string_view kind = format.empty() ? format_for_name(field) : format;
   const std::uint64_t small = dice.below(12) + 1;
-  const std::string date = fmt::format("2024-{:02}-{:02}", small, dice.below(28) + 1);
-  const std::string time = fmt::format("{:02}:{:02}:00Z", small + 6, dice.below(60));
+  std::string date = fmt::format("2024-{:02}-{:02}", small, dice.below(28) + 1);
+  std::string time = fmt::format("{:02}:{:02}:00Z", small + 6, dice.below(60));
 
   if (kind == "date") return date;
   if (kind == "time") return time;

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "mock/formats.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxDepth bounds it
 namespace cubby::mock {
 namespace {
 
@@ -93,8 +94,8 @@ std::optional<Json> Generator::make(const Schemas& schemas, const Json* wanted, 
   if (underway_.size() > kMaxDepth) return std::nullopt;
   if (wanted != nullptr && !wanted->is_structured()) {
     // An id may be a number in one place and a string in another.
-    const Json other = wanted->is_string() ? Json(parse_number<std::int64_t>(text_of(*wanted)).value_or(0))
-                                           : Json(to_text(*wanted));
+    Json other = wanted->is_string() ? Json(parse_number<std::int64_t>(text_of(*wanted)).value_or(0))
+                                     : Json(to_text(*wanted));
     if (validator_.accepts(schemas, *wanted, Direction::reply)) return *wanted;
     if (!wanted->is_null() && bare_text(other) == bare_text(*wanted) &&
         validator_.accepts(schemas, other, Direction::reply))
@@ -158,7 +159,8 @@ std::optional<Json> Generator::build(const Schemas& schemas, const Shape& shape,
   if (!fits || shape.keyword("const") != nullptr || shape.keyword("enum") != nullptr) {
     if (auto value = stated_value(schemas, shape, order)) return value;
   }
-  const std::string_view type = fits ? order.wanted->type_name() : types.empty() ? "string" : types.front();
+  std::string_view type = types.empty() ? "string" : types.front();
+  if (fits) type = order.wanted->type_name();
   if (type == "string")
     return make_text(validator_.spec().patterns(), shape, order.name, order.round, order.dice);
   if (type == "number" || type == "integer") return make_number(shape, order.name, order.round, order.dice);
@@ -201,8 +203,8 @@ std::optional<Json> Generator::build_object(const Shape& shape, const Order& ord
   for (const auto& member : members_of(wanted)) {
     if (is_open || !shape.of_member(member.first).empty()) names.insert(member.first);
   }
-  std::vector<std::string> ordered(names.begin(), names.end());
-  std::ranges::stable_partition(ordered, [&](const std::string& name) { return required.contains(name); });
+  std::vector<std::string> ordered(required.begin(), required.end());
+  std::ranges::set_difference(names, required, std::back_inserter(ordered));
   for (std::size_t number = names.size(); number < least; ++number)
     ordered.push_back(fmt::format("key{}", number));
 
@@ -253,3 +255,4 @@ std::optional<Json> Generator::build_array(const Shape& shape, const Order& orde
 }
 
 }  // namespace cubby::mock
+// NOLINTEND(misc-no-recursion)

@@ -68,6 +68,7 @@ struct Page {
   Json cursor;
 };
 
+// NOLINTNEXTLINE(misc-no-recursion): it descends once
 void describe(const Page& page, const Shape& shape, Json& into, bool may_descend) {
   for (const std::string& name : shape.properties()) {
     if (into.contains(name)) continue;

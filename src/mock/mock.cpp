@@ -105,6 +105,7 @@ class Call {
     }
     if (status == 405) {
       std::vector<std::string> methods;
+      methods.reserve(request_.match.path->operations.size());
       for (const auto& operation : request_.match.path->operations) methods.push_back(operation.first);
       reply.headers.emplace_back("Allow", join(methods, ", "));
     }

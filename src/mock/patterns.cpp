@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxGroupDepth bounds it
 namespace cubby::mock {
 namespace {
 
@@ -180,3 +181,4 @@ std::string Patterns::sample(std::string_view pattern, std::size_t growth, Dice&
 }
 
 }  // namespace cubby::mock
+// NOLINTEND(misc-no-recursion)

@@ -55,9 +55,10 @@ Json unpacked(const Json& parameter, const Shape& shape, std::string_view text) 
   const bool explodes =
       at(parameter, "in") == "query" && at(parameter, "explode") != false && !style.ends_with("Delimited");
   if (explodes || shape.is("string") || !(shape.is("array") || shape.is("object"))) return text;
-  const char separator = style == "spaceDelimited" ? ' ' : style == "pipeDelimited" ? '|' : ',';
+  char separator = style == "spaceDelimited" ? ' ' : ',';
+  if (style == "pipeDelimited") separator = '|';
   const auto parts = text.empty() ? std::vector<std::string_view>() : split(text, separator);
-  if (shape.is("array")) return parts;
+  if (shape.is("array")) return Json::array_t(parts.begin(), parts.end());
   Json object = Json::object();
   for (std::size_t index = 0; index < parts.size(); ++index) {
     auto [name, value] = cut(parts[index], '=');

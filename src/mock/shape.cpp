@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+// NOLINTBEGIN(misc-no-recursion): kMaxDepth bounds it
 namespace cubby::mock {
 namespace {
 
@@ -144,3 +145,4 @@ Schemas Shape::of_item(std::size_t index) const {
 }
 
 }  // namespace cubby::mock
+// NOLINTEND(misc-no-recursion)

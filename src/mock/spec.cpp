@@ -28,6 +28,7 @@ std::vector<std::string_view> segments_of(std::string_view path) {
 }
 
 // `holds_names` says that the keys here are the author's own words, and not the format's.
+// NOLINTNEXTLINE(misc-no-recursion): document::kMaxDepth bounds it
 void walk(Json& node, bool holds_names, bool is_in_example, const std::function<void(Json&, bool)>& visit) {
   if (at(node, "$ref").is_string()) visit(node, is_in_example);
   if (!node.is_structured()) return;

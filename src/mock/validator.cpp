@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "mock/formats.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): kMaxNesting bounds it
 namespace cubby::mock {
 namespace {
 
@@ -42,7 +43,8 @@ std::optional<std::string> check_number(const Json& schema, double number) {
   const auto below = bound(at(schema, "exclusiveMaximum") == true ? "maximum" : "exclusiveMaximum");
   if (above && number <= *above) return fmt::format("must be more than {}", *above);
   if (below && number >= *below) return fmt::format("must be less than {}", *below);
-  if (const auto unit = bound("multipleOf"); unit > 0 && std::abs(std::remainder(number / *unit, 1)) > 1e-9)
+  if (const auto unit = bound("multipleOf");
+      unit && *unit > 0 && std::abs(std::remainder(number / *unit, 1)) > 1e-9)
     return fmt::format("must be a multiple of {}", *unit);
   if (text_of(at(schema, "format")) == "int32" && (number < INT32_MIN || number > INT32_MAX))
     return "must fit in 32 bits";
@@ -236,3 +238,4 @@ Validator::Verdict Validator::check_logic(const Json& schema, const Json& value)
 }
 
 }  // namespace cubby::mock
+// NOLINTEND(misc-no-recursion)

@@ -55,7 +55,7 @@ std::string name_for_new(Use& use, const std::string& given, std::size_t sandbox
 }
 
 std::optional<Millis> ttl_of(Use& use) {
-  const auto seconds = use.arguments.count("ttl_seconds", 365 * 86400);
+  const auto seconds = use.arguments.count("ttl_seconds", std::uint64_t{365} * 86400);
   return seconds ? std::optional<Millis>(std::chrono::seconds(*seconds)) : std::nullopt;
 }
 

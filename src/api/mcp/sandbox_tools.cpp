@@ -250,7 +250,7 @@ std::string Use::apply_line(const engine::Sandbox& sandbox) const {
 }
 
 std::string Use::apply_hint(const engine::Sandbox& sandbox) const {
-  if (apply_line(sandbox).empty()) return "";
+  if (!caller.project || apply_line(sandbox).empty()) return "";
   return fmt::format("\n[{}`{}` brings the sandbox's changes to the user's folder]",
                      caller.project->may_apply ? "The `apply` tool or " : "", apply_line(sandbox));
 }

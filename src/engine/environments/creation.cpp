@@ -333,7 +333,8 @@ Task<> Creation::keep_failure() {
     failure.evidence = co_await last_lines(failed.sandbox, job);
   }
   // The diagnosis may know better why it is not healthy.
-  std::ranges::stable_partition(findings, [&](const Finding& one) { return one.service == failure.service; });
+  const auto its_own = std::ranges::find(findings, failure.service, &Finding::service);
+  if (its_own != findings.end()) std::rotate(findings.begin(), its_own, its_own + 1);
   const bool is_explained = failure.cause == "unhealthy" && !findings.empty() &&
                             findings[0].service == failure.service &&
                             (findings[0].cause == "crash_loop" || findings[0].cause == "out_of_memory" ||

@@ -40,6 +40,7 @@ Task<std::string> describe_listeners(SandboxPtr sandbox) {
     }
   }
   std::vector<std::string> texts;
+  texts.reserve(ports.size());
   for (const std::uint16_t port : ports) texts.push_back(std::to_string(port));
   co_return texts.empty() ? "it listens on no port" : "it listens on " + join(texts, ", ").substr(0, 500);
 }

@@ -89,6 +89,7 @@ Member* Environment::find(const std::string& name) {
 Member& Environment::get(const std::string& name) {
   if (Member* const member = find(name)) return *member;
   std::vector<std::string> names;
+  names.reserve(members.size());
   for (const Member& member : members) names.push_back(member.plan.name);
   fail(Errc::not_found, "environment {} has no service {}; it has {}", record.name, in_quotes(name),
        join(names, ", "));

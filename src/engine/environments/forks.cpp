@@ -212,6 +212,7 @@ Task<std::vector<EnvironmentPtr>> fork_environment(Environments& all, build::Ord
   forking.end_turns();
   if (!failure) co_return forking.forks();
   std::vector<Task<>> removals;
+  removals.reserve(forking.forks().size());
   for (const EnvironmentPtr& fork : forking.forks()) removals.push_back(all.remove(fork));
   co_await attempt(together(std::move(removals)));
   std::rethrow_exception(failure);

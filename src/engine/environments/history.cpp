@@ -221,7 +221,7 @@ Task<Instant> find_instant(Environments& all, EnvironmentPtr environment, std::s
   auto found = std::ranges::find(history.rbegin(), history.rend(), reference, &EnvironmentCheckpoint::label);
   if (found == history.rend() && std::ranges::count_if(history, has_prefix) > 1)
     fail(Errc::invalid_argument, "several checkpoints of {} begin with {}", name, in_quotes(reference));
-  if (found == history.rend()) found = std::find_if(history.rbegin(), history.rend(), has_prefix);
+  if (found == history.rend()) found = std::ranges::find_if(history.rbegin(), history.rend(), has_prefix);
   if (found == history.rend() || reference.empty())
     fail(Errc::not_found, "environment {0} has no checkpoint {1}; `cubby env history {0}` lists them", name,
          in_quotes(reference));

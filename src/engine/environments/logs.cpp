@@ -16,6 +16,15 @@ struct Stretch {
   std::string text;
 };
 
+// Lines of one time keep their order.
+std::vector<LogLine> by_time(std::vector<LogLine> lines) {
+  std::multimap<WallTime, LogLine> sorted;
+  for (LogLine& line : lines) sorted.emplace(line.time, std::move(line));
+  lines.clear();
+  for (auto& entry : sorted) lines.push_back(std::move(entry.second));
+  return lines;
+}
+
 // What it has written so far, from `offset` but at most the last `limit` bytes.
 Task<Stretch> read_so_far(SandboxPtr sandbox, std::shared_ptr<sandbox::Job> job, std::uint64_t offset,
                           std::uint64_t limit) {
@@ -105,8 +114,7 @@ Task<std::vector<LogLine>> LogReader::next() {
       read_to_[name] = request.number;
     }
   }
-  std::ranges::stable_sort(lines, {}, &LogLine::time);
-  co_return lines;
+  co_return by_time(std::move(lines));
 }
 
 }  // namespace cubby::engine
