@@ -66,7 +66,7 @@ class Postgres:
         shutil.rmtree(self.directory / data)
 
     def create(self) -> None:
-        self.run("initdb", "--auth=trust", "data")
+        self.run("initdb", "--auth=trust", "--wal-segsize=1", "data")
         self.start("data")
         self.run("psql", "-c", SEED)
         self.run("psql", "-c", QUERY)

@@ -22,6 +22,10 @@ inline Json text_or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
+inline Json port_or_null(std::uint16_t port) {
+  return port == 0 ? Json() : Json(port);
+}
+
 // JSON holds only UTF-8. Other bytes are replaced in the field itself, and given exactly beside it.
 inline void put_bytes(Json& object, const std::string& key, const std::string& bytes) {
   object[key] = bytes;

@@ -116,6 +116,18 @@ void settle_database(Service& service) {
     service.inferred.emplace_back("POSTGRES_HOST_AUTH_METHOD=trust, since no password is given");
 }
 
+// A fork copies the whole segment of the log that it writes to, which has 16 MiB by default.
+void shrink_log_segments(Service& service, const image::Config& config) {
+  constexpr const char* kArguments = "POSTGRES_INITDB_ARGS";
+  constexpr unsigned kFirstThatCan = 11;
+  const auto major = config.env.find("PG_MAJOR");
+  if (!service.is_postgres || major == config.env.end() || config.env.contains(kArguments) ||
+      parse_number<unsigned>(major->second).value_or(0) < kFirstThatCan)
+    return;
+  if (service.env.emplace(kArguments, "--wal-segsize=1").second)
+    service.inferred.push_back(fmt::format("{}=--wal-segsize=1, which makes forks quicker", kArguments));
+}
+
 }  // namespace
 
 Words chain_between(const std::vector<Service>& services, const std::string& from, const std::string& to) {
@@ -154,6 +166,7 @@ void infer_from_addresses(Reading& reading) {
 }
 
 void infer_from_image(Service& service, const image::Config& config) {
+  shrink_log_segments(service, config);
   std::set<std::uint16_t> ports;
   const mock::Json document = mock::Json::parse(config.json, nullptr, /*allow_exceptions=*/false);
   for (const auto& exposed : mock::members_of(mock::at(document, "ExposedPorts"))) {

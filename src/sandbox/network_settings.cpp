@@ -61,6 +61,11 @@ void NetworkSettings::revoke(const std::string& text) {
        present.empty() ? "none" : join(present, ", ").substr(0, 2000));
 }
 
+bool NetworkSettings::covers(const Rule& rule) const {
+  return std::ranges::any_of(
+      rules, [&](const Rule& wide) { return wide.kind() != Rule::Kind::route && wide.covers(rule); });
+}
+
 void NetworkSettings::check() const {
   if (all_rules().size() > kMaxRules || std::max(secrets.size(), presets.size()) > kMaxOthers) {
     fail(Errc::too_large, "a sandbox can have {} rules, {} secrets and as many presets", kMaxRules,

@@ -53,6 +53,8 @@ struct NetworkSettings {
   // A rule, @PRESET or a secret's name. Throws if there is no such thing.
   void revoke(const std::string& text);
   void check() const;
+  // Whether one of its own rules, other than a route, allows all that `rule` does.
+  bool covers(const gateway::Rule& rule) const;
 };
 
 }  // namespace cubby::sandbox

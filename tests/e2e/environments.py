@@ -29,7 +29,7 @@ if [ ! -s "$PGDATA/PG_VERSION" ]; then
   [ -n "$POSTGRES_PASSWORD$POSTGRES_HOST_AUTH_METHOD" ] || { echo "superuser password is not specified"; exit 1; }
   : "${POSTGRES_USER:=postgres}" "${POSTGRES_DB:=$POSTGRES_USER}"
   echo "${POSTGRES_PASSWORD:-unused}" > /tmp/password
-  initdb --no-sync --locale=C --username="$POSTGRES_USER" --pwfile=/tmp/password
+  initdb --no-sync --locale=C --username="$POSTGRES_USER" --pwfile=/tmp/password $POSTGRES_INITDB_ARGS
   echo "host all all all ${POSTGRES_HOST_AUTH_METHOD:-scram-sha-256}" >> "$PGDATA/pg_hba.conf"
   echo "listen_addresses = '*'" >> "$PGDATA/postgresql.conf"
   pg_ctl start -o "-c listen_addresses=''"
@@ -64,7 +64,7 @@ def build_postgres_image(cubby, directory):
     dockerfile = f"""FROM busybox
 COPY root /
 COPY --chmod=755 entry.sh /
-ENV PATH={programs}:/usr/bin:/bin PGDATA=/var/lib/postgresql/data
+ENV PATH={programs}:/usr/bin:/bin PGDATA=/var/lib/postgresql/data PG_MAJOR={programs.parent.name}
 VOLUME /var/lib/postgresql/data
 EXPOSE 5432
 ENTRYPOINT ["/entry.sh"]

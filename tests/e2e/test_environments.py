@@ -61,6 +61,7 @@ def test_the_microstax_shape_works_on_a_stock_image_and_its_init_is_cached(fresh
     shown = fresh("env", "validate", "--file", file).stdout
     assert "POSTGRES_DB=orders, from api's DATABASE_URL" in shown
     assert "port 3000, from its image's EXPOSE" in shown
+    assert "POSTGRES_INITDB_ARGS=--wal-segsize=1" in shown
     assert "s3cret" not in shown
 
     for name, is_cached in (("shop", False), ("again", True)):

@@ -58,10 +58,7 @@ sandbox::Settings within(const engine::Sandbox& ceiling, const Service& service)
       continue;
     }
     const Rule asked = Rule::parse(text, Rule::Kind::world);
-    require(std::ranges::any_of(
-                allowed.rules,
-                [&](const Rule& rule) { return rule.kind() != Rule::Kind::route && rule.covers(asked); }),
-            "allow: " + text);
+    require(allowed.covers(asked), "allow: " + text);
     settings.network.rules.push_back(asked);
   }
   for (const std::string& secret : service.secrets)

@@ -5,9 +5,7 @@
 namespace cubby::api {
 namespace {
 
-Json port_or_null(std::uint16_t port) {
-  return port == 0 ? Json() : Json(port);
-}
+
 
 Json problems_view(const std::set<blueprint::Problem>& problems) {
   Json views = Json::array();

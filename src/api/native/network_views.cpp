@@ -35,9 +35,7 @@ Json share_json(const store::ShareRecord& share, const std::string& url) {
           {"expires", share.expiry ? Json(format_time(*share.expiry)) : Json()}};
 }
 
-Json port_or_null(std::uint16_t port) {
-  return port == 0 ? Json() : Json(port);
-}
+
 
 }  // namespace
 

@@ -159,6 +159,12 @@ Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, co
   co_return request;
 }
 
+std::string read_label(JsonInput& json) {
+  const auto given = json.find("label");
+  if (given) sandbox::check_label(given->string());
+  return given ? given->string() : "";
+}
+
 std::vector<std::string> read_fork_names(JsonInput& json) {
   constexpr std::uint64_t kMaxForks = 1000;
   const std::string stem = json.require("name").string();

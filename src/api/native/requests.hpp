@@ -26,6 +26,8 @@ sandbox::Service read_service(JsonInput& json);
 std::optional<Millis> read_duration(JsonInput& json, const std::string& key);
 // The caller checks the command, which may be empty.
 JobRequest read_job_request(JsonInput& json, const RequestBody& body);
+// Empty if the member `label` is missing.
+std::string read_label(JsonInput& json);
 // From `name`, and perhaps `count`.
 std::vector<std::string> read_fork_names(JsonInput& json);
 wire::WindowSize read_window(JsonInput json);
