@@ -41,6 +41,7 @@ cubby_rows(
   "tree async document"
   "wire http crypto"
   "store guest cli"
+  "replay"
   "image gateway mock"
   "isolation snapshot"
   "sandbox"

@@ -9,6 +9,7 @@ from typing import Any
 
 import agents
 import density
+import determinism
 import environments
 import gateway
 import harness
@@ -43,6 +44,7 @@ BENCHMARKS = {
     "environments": environments.environments,
     "environment-forks": environments.environment_forks,
     "mock": mocks.mock,
+    "determinism": determinism.determinism,
 }
 
 

@@ -23,9 +23,10 @@ cubby_folder(SOURCES call.cpp callers.cpp json_input.cpp remote.cpp
                      native/job_relay.cpp native/job_routes.cpp native/metrics.cpp
                      native/network_routes.cpp native/network_views.cpp native/project_routes.cpp
                      native/progress.cpp native/request_body.cpp native/requests.cpp native/sandbox_routes.cpp
+                     native/har.cpp native/replay_routes.cpp native/replay_views.cpp
                      native/service_routes.cpp native/sleep_routes.cpp native/state_routes.cpp native/views.cpp
                      "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp"
-             USES base async document wire http crypto store guest image gateway mock isolation snapshot sandbox build
+             USES base async document wire http crypto store guest replay image gateway mock isolation snapshot sandbox build
                   blueprint engine
              PUBLIC nlohmann_json::nlohmann_json
              PRIVATE z)

@@ -168,6 +168,7 @@ int env_create_command(const Arguments& arguments) {
   Json options = Json::object();
   if (const auto name = arguments.find("--name")) options["name"] = printable(*name);
   add_ttl(options, arguments);
+  add_recording(options, arguments);
   if (arguments.has("--no-cache")) options["no_cache"] = true;
   Checked checked = check_blueprint(arguments);
   if (!report(checked)) return 1;

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cli/commands.hpp"
 #include "cli/connection.hpp"
 
 namespace cubby::cli {
@@ -48,6 +49,11 @@ std::string exact_bytes(const Json& object, const std::string& key) {
 std::string sandbox_target(const std::string& name) {
   if (name.size() > 200) fail(Errc::not_found, "there is no sandbox called {}", in_quotes(name));
   return "/v1/sandboxes/" + percent_encode(name);
+}
+
+std::string environment_target(const std::string& name) {
+  if (name.empty()) throw UsageError("the environment's name is empty");
+  return "/v1/environments/" + percent_encode(name);
 }
 
 std::string job_target(const std::string& sandbox, const std::string& job) {

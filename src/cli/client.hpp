@@ -24,9 +24,10 @@ Json bytes(const std::string& value);
 // A field of an answer, which has a twin in base 64 if it is not UTF-8.
 std::string exact_bytes(const Json& object, const std::string& key);
 
-// The targets of a sandbox and of a job.
+// The targets of a sandbox, of a job and of an environment.
 std::string sandbox_target(const std::string& name);
 std::string job_target(const std::string& sandbox, const std::string& job);
+std::string environment_target(const std::string& name);
 
 constexpr std::string_view kSharedKernel =
     "sandboxes share this machine's kernel, which is no boundary for other people's code; use --isolation "

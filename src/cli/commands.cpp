@@ -74,6 +74,8 @@ std::vector<Command> history_commands() {
         {"--count", "N", "Make NEW-1 to NEW-N"},
         {"--memory", "", "Each also goes on with its running processes"},
         kMove,
+        {"--seed", "N", "Make it deterministic with this seed, and start a recording of its own"},
+        {"--record", "", "Start a recording of its own, without a seed"},
         kJson},
        "cubby fork dev@before-upgrade try --count 3",
        fork_command},
@@ -93,6 +95,7 @@ std::vector<Command> history_commands() {
         {"FILE", "", "A path, or - for stdout"},
         {"--oci", "", "Write only its files, as an OCI image: a tar, or a layout if FILE is a directory"},
         {"--memory", "", "Also write its running processes"},
+        {"--har", "", "Write only its recorded HTTP exchanges, as an HTTP Archive"},
         kJson},
        "cubby export dev dev.cubby",
        export_command},
@@ -106,6 +109,14 @@ std::vector<Command> history_commands() {
         kJson},
        "cubby import dev.cubby dev-2",
        import_command},
+      {"replay",
+       "Run a recorded sandbox's commands again in a fork, and show the first difference",
+       {kName,
+        {"--from", "REF", "Start at this checkpoint (default: where the recording begins)"},
+        kIgnore,
+        kJson},
+       "cubby replay dev",
+       replay_command},
       {"gc",
        "Thin old checkpoints, and free the disk that nothing needs",
        {{"--caches", "", "Also forget all installed dependencies and steps of builds"}, kJson},
@@ -388,7 +399,10 @@ std::vector<Command> make_table() {
       Options{{"--ttl", "DURATION", "Remove the sandbox this long after it is made, such as 1h30m"},
               {"--idle", "DURATION|off", "Sleep after this long without use (default 5m)"},
               {"--pool", "POOL", "Take a ready copy from this pool"},
-              {"--no-history", "", "Take no checkpoint unless one is asked for"}};
+              {"--no-history", "", "Take no checkpoint unless one is asked for"},
+              kDeterministic,
+              kSeed,
+              kRecord};
   const Options placing{
       {"--workdir", "DIR", "Run in this directory (default /workspace, or the image's)", 'w'},
       {"--user", "USER", "Run as this user (default root, or the image's)", 'u'}};
@@ -402,7 +416,9 @@ std::vector<Command> make_table() {
   std::vector<Command> table{
       {"run", "Run a command, or the image's own, in a throwaway sandbox",
        creating + environment +
-           Options{{"--entrypoint", "PROGRAM", "Instead of the image's ENTRYPOINT and CMD; '' for none"}} +
+           Options{{"--entrypoint", "PROGRAM", "Instead of the image's ENTRYPOINT and CMD; '' for none"},
+                   {"--repeat", "N", "Run it in N fresh sandboxes, and report whether and where they differ"},
+                   kIgnore} +
            executing,
        "cubby run --copy . -- make test", run_command, true, true},
       {"create", "Make a sandbox that lasts", Options{kName} + creating + environment + Options{kJson},

@@ -43,6 +43,14 @@ struct Option {
   bool is_positional() const { return !name.starts_with('-'); }
 };
 
+constexpr Option kDeterministic{
+    "--deterministic", "",
+    "Fix the clock, randomness, process ids and more, and record; never for real keys"};
+constexpr Option kSeed{"--seed", "N", "The same, with this seed (default 0)"};
+constexpr Option kRecord{"--record", "", "Keep each command's input and HTTP exchanges, for replay"};
+constexpr Option kIgnore{
+    .name = "--ignore", .value = "PATH", .help = "Do not compare this file or directory", .repeats = true};
+
 struct Command {
   std::string_view name;  // one word or two
   std::string_view summary;
@@ -91,6 +99,9 @@ int apply_command(const Arguments& arguments);
 int sync_command(const Arguments& arguments);
 int export_command(const Arguments& arguments);
 int import_command(const Arguments& arguments);
+int replay_command(const Arguments& arguments);
+// `run` with --repeat.
+int repeat_command(const Arguments& arguments);
 int gc_command(const Arguments& arguments);
 int fsck_command(const Arguments& arguments);
 
@@ -140,6 +151,7 @@ int env_history_command(const Arguments& arguments);
 int env_diff_command(const Arguments& arguments);
 int env_restore_command(const Arguments& arguments);
 int env_fork_command(const Arguments& arguments);
+int env_replay_command(const Arguments& arguments);
 
 int mcp_command(const Arguments& arguments);
 int e2b_env_command(const Arguments& arguments);

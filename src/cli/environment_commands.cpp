@@ -11,13 +11,8 @@ namespace {
 
 constexpr int kCyan = 36;
 
-std::string target_of(const std::string& name) {
-  if (name.empty()) throw UsageError("the environment's name is empty");
-  return "/v1/environments/" + percent_encode(name);
-}
-
 std::string target_of(const Arguments& arguments) {
-  return target_of(arguments.get("ENV"));
+  return environment_target(arguments.get("ENV"));
 }
 
 std::string text_or_dash(const Json& value) {
@@ -75,7 +70,7 @@ int env_inspect_command(const Arguments& arguments) {
 
 int env_rm_command(const Arguments& arguments) {
   return for_each_name(arguments, "ENV", [](const std::string& name) {
-    call("DELETE", target_of(name));
+    call("DELETE", environment_target(name));
     return Json{{"name", name}, {"removed", true}};
   });
 }
@@ -222,7 +217,7 @@ int env_fork_command(const Arguments& arguments) {
   const std::string& source = arguments.get("ENV[@REF]");
   Json request = fork_request(arguments, source);
   add_ttl(request, arguments);
-  print_names(call("POST", target_of(std::string(cut(source, '@').first)) + "/fork", request),
+  print_names(call("POST", environment_target(std::string(cut(source, '@').first)) + "/fork", request),
               arguments.has("--json"));
   return 0;
 }

@@ -102,7 +102,7 @@ McpExchange::McpExchange(Arguments flags) : flags_(std::move(flags)) {
               {"apply", flags_.has("--allow-apply")},
               {"settings", digest_of(flags_, {"--image", "--copy", "--include", "--exclude", "--deps",
                                               "--tool", "--mount", "--volume", "--state", "--memory",
-                                              "--cpus", "--pids", "--disk", "--isolation", "--pool"})},
+                                              "--cpus", "--pids", "--disk", "--isolation", "--pool", "--deterministic", "--seed", "--record"})},
               {"rules", digest_of(flags_, {"--allow", "--allow-private", "--route", "--secret"})}};
   for (const std::string& image : flags_.all("--allow-image"))
     as_usage([&] {

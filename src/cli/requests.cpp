@@ -187,6 +187,18 @@ void add_ttl(Json& request, const Arguments& arguments) {
   each(arguments, "--ttl", [&](const std::string& value) { request["ttl_ms"] = positive_duration(value); });
 }
 
+void add_recording(Json& request, const Arguments& arguments) {
+  constexpr std::uint64_t kMaxSeed = (std::uint64_t{1} << 53U) - 1;
+  if (arguments.has("--deterministic")) request["deterministic"] = true;
+  if (arguments.has("--record")) request["record"] = true;
+  each(arguments, "--seed", [&](const std::string& value) {
+    const std::uint64_t seed = parse_number<std::uint64_t>(value).value_or(kMaxSeed + 1);
+    if (seed > kMaxSeed)
+      fail(Errc::invalid_argument, "{} is not a whole number from 0 to {}", in_quotes(value), kMaxSeed);
+    request["seed"] = seed;
+  });
+}
+
 Json checkpoint_request(const Arguments& arguments) {
   Json request = Json::object();
   if (const auto label = arguments.find("LABEL")) request["label"] = text(*label, "the label");
@@ -204,6 +216,7 @@ Json fork_request(const Arguments& arguments, const std::string& source) {
       throw UsageError(fmt::format("--count: {} is not a number from 1 to 1000", in_quotes(*given)));
     request["count"] = count;
   }
+  add_recording(request, arguments);
   if (arguments.has("--memory")) request["memory"] = true;
   return request;
 }
@@ -217,6 +230,7 @@ void check_sandbox_options(const Arguments& arguments) {
     throw UsageError("a copy from a pool has the pool's image and files; `cubby cp` adds to them");
   Json unused;
   add_limits(unused, arguments);
+  add_recording(unused, arguments);
 }
 
 Json sandbox_request(const Arguments& arguments) {
@@ -225,6 +239,7 @@ Json sandbox_request(const Arguments& arguments) {
   Json request = tools;
   add_environment(request, arguments);
   add_limits(request, arguments);
+  add_recording(request, arguments);
   add_ttl(request, arguments);
   each(arguments, "--mount",
        [&](const std::string& value) { request["mounts"].push_back(parse_mount(value)); });

@@ -16,6 +16,8 @@ Millis::rep positive_duration(const std::string& value);
 void add_environment(Json& request, const Arguments& arguments);
 std::optional<std::string> tier_option(const Arguments& arguments);
 void add_ttl(Json& request, const Arguments& arguments);
+// From --deterministic, --seed and --record.
+void add_recording(Json& request, const Arguments& arguments);
 Json checkpoint_request(const Arguments& arguments);
 // `source` is NAME or NAME@REF.
 Json fork_request(const Arguments& arguments, const std::string& source);

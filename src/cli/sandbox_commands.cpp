@@ -68,6 +68,10 @@ int inspect_command(const Arguments& arguments) {
   add("running jobs", sandbox.at("running_jobs").dump());
   add("checkpoint", sandbox.at("checkpoint"));
   add("history", sandbox.at("history") == true ? "automatic" : "only when asked for");
+  if (sandbox.value("recorded", false))
+    add("recorded", sandbox.at("seed").is_null()
+                        ? "yes"
+                        : "yes, and deterministic with the seed " + sandbox.at("seed").dump());
   if (sandbox.at("deferred").is_string()) add("deferred", sandbox.at("deferred"));
   if (!sandbox.at("project").is_null()) add("copied from", sandbox.at("project").at("directory"));
   const char* users = sandbox.at("image") == "host" ? "root, user and the system accounts" : "the image's";

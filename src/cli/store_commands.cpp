@@ -81,7 +81,10 @@ int export_command(const Arguments& arguments) {
   if (as_image && arguments.has("--memory")) throw UsageError("an OCI image has files, and no memory");
   std::string query = reference.empty() ? "" : "?at=" + percent_encode(reference);
   if (arguments.has("--memory")) query = "?memory=true";
-  Connection connection("GET", sandbox_target(std::string(name)) + (as_image ? "/oci" : "/export") + query);
+  const bool as_har = arguments.has("--har");
+  if (as_har && (as_image || !query.empty())) throw UsageError("--har cannot be used with --oci or --memory");
+  const char* route = as_har ? "/har" : "/export";
+  Connection connection("GET", sandbox_target(std::string(name)) + (as_image ? "/oci" : route) + query);
   connection.end_body();
   connection.await_success();
   std::uint64_t size = 0;

@@ -11,7 +11,9 @@ namespace {
 
 constexpr std::size_t kMaxIssued = 256;
 constexpr int kAuthorityDays = 30 * 365;
-constexpr int kServerDays = 365;
+// The clock of a deterministic sandbox may be years from ours, either way.
+constexpr int kServerDays = kAuthorityDays;
+constexpr const char* kValidSince = "20250101000000Z";
 constexpr std::chrono::days kReissueAfter(30);
 constexpr std::string_view kMaking = "make a certificate";
 
@@ -43,7 +45,7 @@ std::string issue(const std::string& name, int days, Extensions extensions, std:
   std::memcpy(&serial, random_bytes(sizeof serial).data(), sizeof serial);
   expect(X509_set_version(made, X509_VERSION_3), kMaking);
   expect(ASN1_INTEGER_set_uint64(X509_get_serialNumber(made), serial | 1U), kMaking);
-  expect(X509_time_adj_ex(X509_getm_notBefore(made), -2, 0, nullptr), kMaking);
+  expect(ASN1_TIME_set_string_X509(X509_getm_notBefore(made), kValidSince), kMaking);
   expect(X509_time_adj_ex(X509_getm_notAfter(made), days, 0, nullptr), kMaking);
   expect(X509_NAME_add_entry_by_txt(X509_get_subject_name(made), "CN", MBSTRING_ASC, bytes_of(name),
                                     static_cast<int>(name.size()), -1, 0),

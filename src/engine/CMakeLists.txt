@@ -3,4 +3,5 @@ cubby_folder(SOURCES access.cpp creation.cpp engine.cpp file_attributes.cpp firs
                      environments/creation.cpp environments/diagnosis.cpp environments/environments.cpp
                      environments/forks.cpp environments/health.cpp environments/history.cpp environments/init.cpp
                      environments/logs.cpp environments/mock_service.cpp environments/room.cpp environments/traffic.cpp
-             USES base tree async wire http crypto store guest gateway image mock isolation snapshot sandbox build blueprint)
+                     replay/repeat.cpp replay/replay.cpp replay/run.cpp replay/stage.cpp
+             USES base tree async wire http crypto store guest replay gateway image mock isolation snapshot sandbox build blueprint)

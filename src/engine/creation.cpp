@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "engine/engine.hpp"
 #include "engine/first_files.hpp"
+#include "sandbox/recording.hpp"
 #include "sandbox/saved_memory.hpp"
 
 namespace cubby::engine {
@@ -42,6 +43,8 @@ NewSandbox fork_request(const std::string& owner, const std::string& source, san
   first.parent = first.previous = from.checkpoint.id;
   first.image = from.checkpoint.image;
   first.state = from.state.hash();
+  first.recording = from.checkpoint.recording;
+  first.position = from.checkpoint.position;
   first.command = store::pack_command({"fork", source});
   const bool has_space = !settings.space.empty();
   return {.owner = owner,
@@ -122,7 +125,7 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
   check_quota(request.owner, request.settings.limits);
   sandbox::Settings settings = sandbox::checked(std::move(request.settings));
   check_cpus(settings.limits);
-  settings.machine_id = random_hex(32);
+
   // The default follows the free space, and must not shrink later under what the sandbox holds.
   if (!settings.limits.disk) settings.limits.disk = context_.default_limits.disk;
 
@@ -138,6 +141,15 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
     first.state = state.emplace(spaces_.tree({request.owner, settings.space})).hash();
     request.head = first.id;
   }
+  if (settings.recording && settings.recording->hostname.empty()) {
+    settings.recording = sandbox::begin_recording(settings, name);
+    // A fork's files have times by its parent's clock, which so must go on.
+    store::Checkpoint& first = request.history.back();
+    first.recording = {};
+    first.position = replay::Position{.clock = replay::Position::parse(first.position).clock}.text();
+  }
+  settings.machine_id = sandbox::seeded_machine_id(settings);
+  if (settings.machine_id.empty()) settings.machine_id = random_hex(32);
   for (const sandbox::VolumeUse& volume : settings.volumes) volumes_.get(request.owner, volume.id);
   if (request.has_own_space) settings.space = free_space_name(request.owner, settings.space);
   for (store::Checkpoint& checkpoint : request.history) checkpoint.sandbox = id;
@@ -169,10 +181,12 @@ Task<SandboxPtr> Engine::claim(NewSandbox request) {
   const Pools::PoolPtr pool = pools_.get(request.owner, request.pool);
   const isolation::Limits& limits = given.limits;
   if (request.image || request.copy || !request.dependencies.empty() || !given.all_mounts().empty() ||
-      !given.space.empty() || given.isolation.value_or(pool->settings.tier()) != pool->settings.tier() ||
-      limits.memory || limits.cpus || limits.pids || limits.disk) {
+      !given.space.empty() || given.recording ||
+      given.isolation.value_or(pool->settings.tier()) != pool->settings.tier() || limits.memory ||
+      limits.cpus || limits.pids || limits.disk) {
     fail(Errc::invalid_argument,
-         "a copy from a pool has the pool's image, tier, files, mounts and limits, and no space; it takes "
+         "a copy from a pool has the pool's image, tier, files, mounts and limits, and no space or "
+         "recording; it takes "
          "only variables, network "
          "rules, a ttl, an idle time and --no-history");
   }

@@ -70,6 +70,11 @@ Task<Pools::PoolPtr> Pools::set(std::string name, SandboxPtr source, std::option
   if (!pools_.contains({owner, name}) && list(owner).size() >= kMaxPools)
     fail(Errc::no_space, "an owner can have {} pools", kMaxPools);
 
+  if (source->settings().recording)
+    fail(Errc::invalid_argument,
+         "sandbox {} is recorded, and a pool's copies cannot be; `cubby fork` makes copies that are",
+         source->record().name);
+
   const auto pool = std::make_shared<Pool>();
   const sandbox::Timeline timeline = source->timeline();
   Task<sandbox::Moment> finding =

@@ -70,6 +70,7 @@ NewSandbox sandbox_of(Manifest manifest) {
     wanted.settings = sandbox::from_stored(manifest.settings);
     for (const Checkpoint& checkpoint : wanted.history) {
       if (!checkpoint.label.empty()) sandbox::check_label(checkpoint.label);
+      replay::Position::parse(checkpoint.position);
     }
   } catch (const std::exception& error) {
     fail(Errc::invalid_argument, "the export is damaged: in its manifest, {}", error.what());

@@ -26,7 +26,7 @@ struct Subject {
   std::string sandbox;
   Checkpoint checkpoint;
   std::string holder;  // instead of those two
-  std::array<store::Pin, 4> trees;
+  std::array<store::Pin, 5> trees;
 };
 
 void check_trees(store::ObjectStore& objects, const std::vector<Subject>& subjects, Checked& checked) {
@@ -130,6 +130,12 @@ std::uint64_t Upkeep::thin() {
     const std::uint64_t limit = sandbox::from_stored(sandbox.settings).limits.disk.value_or(kMaxSize);
     const std::vector<store::Checkpoint> own = checkpoints.own(sandbox.id);
     spared.merge(before_unfinished_keys(own));
+    // A replay compares each step's files with these.
+    for (const store::Checkpoint& checkpoint : own) {
+      const bool is_step =
+          checkpoint.kind != Checkpoint::Kind::progress && checkpoint.kind != Checkpoint::Kind::background;
+      if (checkpoint.recording && is_step) spared.insert(checkpoint.id);
+    }
     std::ranges::move(sandbox::choose_to_thin(own, spared, wall_now(), vault_.settings().keep, limit),
                       std::back_inserter(chosen));
   }
@@ -200,7 +206,8 @@ Task<Checked> Upkeep::check() {
             {.sandbox = sandbox.name,
              .checkpoint = {.id = checkpoint.id},
              .trees = {vault_.objects().pin(checkpoint.tree), vault_.objects().pin(checkpoint.shared),
-                       vault_.objects().pin(checkpoint.state), vault_.objects().pin(checkpoint.memory)}});
+                       vault_.objects().pin(checkpoint.state), vault_.objects().pin(checkpoint.memory),
+                       vault_.objects().pin(checkpoint.recording)}});
       }
     }
     for (const store::ImageRecord& image : catalog_.images().all())

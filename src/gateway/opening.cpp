@@ -14,6 +14,7 @@ using Kind = Opening::Kind;
 constexpr char kFirstRecordType = 20;
 constexpr char kHandshake = 22;
 constexpr char kLastRecordType = 24;
+constexpr std::size_t kProtocols = 16;
 constexpr std::size_t kMaxHello = 64_KiB;
 // Each new byte has all the earlier ones read again.
 constexpr std::size_t kMaxRecords = 64;
@@ -43,6 +44,14 @@ class Cursor {
   bool is_short_ = false;
 };
 
+// RFC 7301, 3.1.
+bool names_http1(Cursor protocols) {
+  while (!protocols.is_empty()) {
+    if (protocols.sized(1).starts_with("http/1.")) return true;
+  }
+  return false;
+}
+
 // RFC 8446, 4.1.2, and RFC 6066, 3.
 Opening read_hello(std::string_view body) {
   Cursor hello(body);
@@ -53,6 +62,7 @@ Opening read_hello(std::string_view body) {
   while (!extensions.is_empty()) {
     const std::size_t type = extensions.number(2);
     Cursor extension(extensions.sized(2));
+    if (type == kProtocols) opening.refuses_http1 = !names_http1(Cursor(extension.sized(2)));
     if (type != 0) continue;
     Cursor names(extension.sized(2));
     if (!opening.server_name.empty() || names.number(1) != 0) return {.kind = Kind::malformed};

@@ -19,6 +19,8 @@ struct Opening {
   };
   Kind kind = Kind::other;
   std::string server_name;  // of TLS, if it has one
+  // Its TLS hello names the protocols that it takes, and HTTP/1 is not among them.
+  bool refuses_http1 = false;
 };
 
 // The bytes may be hostile. It never asks for more than 128 KiB.

@@ -1,15 +1,22 @@
 #include "gateway/passage.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.hpp"
 #include "gateway/credentials.hpp"
+#include "gateway/tap.hpp"
 #include "http/relay.hpp"
+#include "replay/playback.hpp"
 
 namespace cubby::gateway {
 namespace {
 
 using Kind = Opening::Kind;
+
+// Mail, directories, DNS, message queues and databases, which begin with TLS and often name no protocol.
+constexpr auto kOtherTlsPorts =
+    std::to_array<std::uint16_t>({465, 636, 853, 993, 995, 5671, 6380, 6697, 8883, 9093, 9440, 27017});
 
 bool has_input(const Stream& stream) {
   char byte = 0;
@@ -85,30 +92,83 @@ Task<> Passage::carry_to_peer() {
   co_await tunnel(client_, dialer_.stream(), around_.traffic);
 }
 
-Task<> Passage::carry() {
-  if (rule_.kind() == Rule::Kind::peer) co_return co_await carry_to_peer();
-  if (rule_.kind() == Rule::Kind::route) {
-    co_await dialer_.dial_directly(rule_.target(), Reach::internal);
-  } else {
-    const Reach reach = rule_.kind() == Rule::Kind::internal ? Reach::internal : Reach::world;
-    co_await dialer_.dial(destination_, reach);
-  }
-  std::string seen = dialer_.take_input();
-  // A rule for an address is one for every site that is there.
-  const bool is_any_site = (Address::parse(destination_.host) || is_loopback(destination_.host)) &&
-                           !policy().intercepts(destination_) && !policy().has_login(destination_);
-  if (!dialer_.is_http_only() && (is_any_site || !seen.empty() || !co_await client_speaks_first())) {
-    around_.traffic.received += seen.size();
-    co_await client_.write_all(seen);
-    co_return co_await tunnel(client_, dialer_.stream(), around_.traffic);
-  }
+void Passage::record_lack(bool is_secure, const Error* error) const {
+  if (!policy().tape || is_cut_) return;
+  replay::ExchangeTake take(policy().tape, destination_.text(), is_secure);
+  if (error != nullptr) take.end_unreachable(*error);
+  take.end(replay::Exchange::Ending::opaque);
+}
 
+bool Passage::can_record(const Opening& opening) const {
+  return !opening.refuses_http1 && std::ranges::count(kOtherTlsPorts, destination_.port) == 0;
+}
+
+Task<> Passage::reach_server() {
+  const Reach reach = rule_.kind() == Rule::Kind::world ? Reach::world : Reach::internal;
+  try {
+    Task<> dialling = rule_.kind() == Rule::Kind::route ? dialer_.dial_directly(rule_.target(), reach)
+                                                        : dialer_.dial(destination_, reach);
+    co_await std::move(dialling);
+  } catch (const Error& error) {
+    record_lack(/*is_secure=*/false, &error);
+    throw;
+  }
+}
+
+// It is unfinished, and `seen` is empty, if the client ends first.
+Task<Opening> Passage::await_opening(std::string& seen) {
   Opening opening{.kind = Kind::unfinished};
   while (opening.kind == Kind::unfinished) {
     if (!co_await client_.receive(seen)) break;
     opening = read_opening(seen, /*expects_tls=*/destination_.port == 443);
   }
   if (opening.kind == Kind::unfinished) seen.clear();
+  co_return opening;
+}
+
+Task<> Passage::play_back() {
+  const std::shared_ptr<replay::Playback> playback = policy().playback;
+  if (!playback) throw Refusal("the sandbox was made for a replay, and has no network");
+  playback->connect(destination_.text(), /*is_secure=*/false);
+  std::string seen;
+  const Opening opening = co_await await_opening(seen);
+  if (opening.kind == Kind::unfinished) co_return;
+  const bool is_secure = opening.kind == Kind::tls && can_record(opening);
+  if (!is_secure && opening.kind != Kind::http) playback->refuse_opaque(destination_.text());
+  if (!opening.server_name.empty()) check_site(opening.server_name, "TLS hello");
+  if (is_secure) {
+    if (is_loopback(opening.server_name)) destination_.host = opening.server_name;
+    const crypto::TlsServer impostor = around_.commons.impersonate(destination_.host);
+    co_await impostor.accept(client_, std::exchange(seen, {}));
+  }
+  speaks_http_ = true;
+  playback->connect(destination_.text(), is_secure);
+  http::Reader reader(client_, std::move(seen));
+  for (bool goes_on = co_await reader.next(http::Kind::request); goes_on;) {
+    check_request(reader.head());
+    goes_on = co_await playback->answer(reader, destination_.text(), is_secure, around_.traffic);
+    if (goes_on) goes_on = co_await reader.next(http::Kind::request);
+  }
+  co_await http::see_off(client_);
+}
+
+Task<> Passage::carry() {
+  if (rule_.kind() == Rule::Kind::peer) co_return co_await carry_to_peer();
+  if (policy().is_offline) co_return co_await play_back();
+  co_await reach_server();
+  std::string seen = dialer_.take_input();
+  // A rule for an address is one for every site that is there.
+  const bool is_any_site = (Address::parse(destination_.host) || is_loopback(destination_.host)) &&
+                           !policy().intercepts(destination_) && !policy().has_login(destination_) &&
+                           !policy().tape;
+  if (!dialer_.is_http_only() && (is_any_site || !seen.empty() || !co_await client_speaks_first())) {
+    around_.traffic.received += seen.size();
+    co_await client_.write_all(seen);
+    record_lack(/*is_secure=*/false);
+    co_return co_await tunnel(client_, dialer_.stream(), around_.traffic);
+  }
+
+  Opening opening = co_await await_opening(seen);
   if (opening.kind == Kind::http || dialer_.is_http_only()) {
     co_return co_await carry_http(std::move(seen), /*is_verified=*/false);
   }
@@ -116,10 +176,12 @@ Task<> Passage::carry() {
   if (opening.kind == Kind::http2 && destination_.port == 80)
     throw Refusal("HTTP/2 on port 80 would hide the site");
   if (!opening.server_name.empty()) check_site(opening.server_name, "TLS hello");
-  if (opening.kind == Kind::tls && policy().intercepts(destination_)) {
+  if (opening.kind == Kind::tls &&
+      (policy().intercepts(destination_) || (policy().tape && can_record(opening)))) {
     if (is_loopback(opening.server_name)) destination_.host = opening.server_name;
     co_return co_await intercept(std::move(seen));
   }
+  if (!seen.empty()) record_lack(opening.kind == Kind::tls);
   co_await carry_opaque(std::move(seen), std::move(opening));
 }
 
@@ -171,6 +233,7 @@ Task<> Passage::intercept(std::string hello) {
   try {
     co_await around_.commons.verifier().connect(dialer_.stream(), destination_.host);
   } catch (const Error& error) {
+    record_lack(/*is_secure=*/true, &error);
     if (error.code() == Errc::permission_denied) throw Refusal(error.what());
     throw;
   }
@@ -180,16 +243,23 @@ Task<> Passage::intercept(std::string hello) {
 Task<> Passage::carry_http(std::string input, bool is_verified) {
   speaks_http_ = true;
   Credentials credentials(destination_, is_verified);
-  const http::Editor editor{.on_request =
-                                [&](http::Head& request) {
-                                  check_request(request);
-                                  credentials.add_to(request, policy());
-                                  dialer_.address_to_proxy(request, destination_);
-                                  if (dialer_.is_http_only())
-                                    credentials.remember(cut_scheme(request.get("proxy-authorization")));
-                                  return true;
-                                },
-                            .on_response = [&](http::Head& response) { return credentials.mask(response); }};
+  std::optional<Tap> tap;
+  if (policy().tape) tap.emplace(policy().tape, destination_.text(), is_verified);
+  const auto on_request = [&](http::Head& request) {
+    check_request(request);
+    if (tap) tap->on_request(request);
+    credentials.add_to(request, policy());
+    dialer_.address_to_proxy(request, destination_);
+    if (dialer_.is_http_only()) credentials.remember(cut_scheme(request.get("proxy-authorization")));
+    return true;
+  };
+  const auto on_response = [&](http::Head& response) {
+    http::Reader::Filter mask = credentials.mask(response);
+    return tap ? tap->on_response(response, std::move(mask)) : mask;
+  };
+  const http::Editor editor{.on_request = on_request,
+                            .on_response = on_response,
+                            .on_request_body = tap ? tap->request_filter() : nullptr};
   http::Reader reader(client_, std::move(input));
   const bool has_request = co_await reader.next(http::Kind::request);
   if (has_request) co_await http::relay(reader, dialer_.stream(), editor, around_.traffic);

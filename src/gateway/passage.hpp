@@ -2,7 +2,7 @@
 //
 // The sandbox must not use it to reach another site that shares the server, so the name in a TLS hello, and
 // in each HTTP request, must be the destination's. TLS is tunnelled untouched unless that host gets a
-// credential.
+// credential, or the sandbox is recorded.
 #pragma once
 
 #include "gateway/commons.hpp"
@@ -36,6 +36,12 @@ class Passage {
   bool is_denied(const std::optional<Address>& address) const;
   Task<> carry();
   Task<> carry_to_peer();
+  Task<> reach_server();
+  Task<> play_back();
+  Task<Opening> await_opening(std::string& seen);
+  bool can_record(const Opening& opening) const;
+  // Records that the connection has no exchange: it is opaque, or else `error` is why.
+  void record_lack(bool is_secure, const Error* error = nullptr) const;
   Task<bool> client_speaks_first();
   Task<> carry_opaque(std::string seen, Opening opening);
   Task<> pass_first_line(std::string seen, Opening opening);

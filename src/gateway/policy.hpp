@@ -7,6 +7,11 @@
 #include "gateway/peers.hpp"
 #include "gateway/rule.hpp"
 
+namespace cubby::replay {
+class Playback;
+class Tape;
+}  // namespace cubby::replay
+
 namespace cubby::gateway {
 
 struct Secret {
@@ -45,6 +50,11 @@ struct Policy {
   std::vector<Login> logins;
   std::vector<HeaderSet> header_sets;
   Peers peers;
+  // In a recorded sandbox, TLS ends at the gateway wherever it may carry HTTP/1.
+  std::shared_ptr<replay::Tape> tape;
+  // Nothing but a peer is ever dialled. Requests are answered by the playback, if there is one.
+  bool is_offline = false;
+  std::shared_ptr<replay::Playback> playback;
 
   // Whether any rule has that name, on any port.
   bool knows(std::string_view name) const;

@@ -1,5 +1,14 @@
-cubby_folder(SOURCES account.cpp door.cpp elevator.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(tracer call.cpp file_numbers.cpp filter.cpp listings.cpp machine_calls.cpp open_calls.cpp random_calls.cpp
+             status_calls.cpp time_calls.cpp tracer.cpp wait_calls.cpp)
+else()
+  set(tracer no_tracer.cpp)
+endif()
+list(TRANSFORM tracer PREPEND determinism/)
+
+cubby_folder(SOURCES account.cpp command.cpp door.cpp elevator.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp 
                      process_tree.cpp relay.cpp rename_helper.cpp scratch.cpp shepherd.cpp sudo.cpp task.cpp
+                     determinism/file_times.cpp determinism/logical_clock.cpp ${tracer}
              USES base tree wire)
 
 if(CUBBY_GUEST)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/error.hpp"
@@ -26,13 +27,20 @@ int main(int argc, char** argv) {
     check(::prctl(PR_SET_DUMPABLE, 0), "protect the guest");
     ::umask(022);
     check(::prctl(PR_CAPBSET_DROP, CAP_WAKE_ALARM), "keep a capability from commands");
+    const auto is_given = [&](std::string_view option) { return std::count(argv, argv + argc, option) > 0; };
+    if (is_given(wire::kDeterministic)) {
+      // Shepherds need these to filter and trace their jobs, and to choose process ids.
+      for (const int capability : {CAP_SYS_ADMIN, CAP_SYS_PTRACE})
+        check(::prctl(PR_CAPBSET_DROP, capability), "keep a capability from commands");
+      check(::fcntl(wire::kGuestPidsFd, F_SETFD, FD_CLOEXEC), "keep a descriptor from commands");
+    }
     Fd renames;
-    if (argc > 1 && argv[1] == wire::kHelpsRenames) {
+    if (is_given(wire::kHelpsRenames)) {
       renames.reset(wire::kGuestRenamesFd);
       // We need it to read a caller's paths. A command that had it could trace us.
       check(::prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE), "keep a capability from commands");
     }
-    if (argc > 1 && argv[1] == wire::kOwnKernel) {
+    if (is_given(wire::kOwnKernel)) {
       // We need it to change the host name.
       check(::prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN), "keep a capability from commands");
       // That kernel does not shield pid 1 from the sandbox's signals.

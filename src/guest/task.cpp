@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/fs.hpp"
+#include "guest/determinism/pids.hpp"
 #include "guest/process_tree.hpp"
 #include "guest/shepherd.hpp"
 
@@ -89,6 +90,7 @@ void Task::launch(const wire::Start& start, Fd caller) {
     if (*ours) set_nonblocking(ours->get());
   }
 
+  if (start.determinism.is_on) determinism::choose_next_pid(determinism::shepherd_pid(start));
   shepherd_ =
       check(::fork(), "start a process, as the sandbox is at its limit (kill a job, or stop the sandbox)");
   if (shepherd_ == 0) {

@@ -23,6 +23,16 @@ bool Reader::runs_to_the_end() const {
   return head().status >= 200 && !parser_->done() && !head().is_chunked && !head().content_length;
 }
 
+Task<bool> Reader::read_body(const Filter& take) {
+  for (bool has_more = true; has_more; has_more = co_await stream_.receive(input_)) {
+    std::string part;
+    parser_->parse(input_, part);
+    take(part, parser_->done());
+    if (parser_->done()) co_return true;
+  }
+  co_return false;
+}
+
 Task<Copied> Reader::pass_unparsed(Stream& to, std::string output, std::uint64_t& count) {
   std::uint64_t left = head().content_length.value_or(kMaxSize);
   const std::size_t at_hand = std::min<std::uint64_t>(left, input_.size());

@@ -30,6 +30,9 @@ class Reader {
   // malformed.
   Task<Copied> pass_on(Stream& to, std::uint64_t& count, const Filter& filter = {});
 
+  // Gives the body of a request to `take`. False if the stream ends first.
+  Task<bool> read_body(const Filter& take);
+
  private:
   Task<Copied> pass_unparsed(Stream& to, std::string output, std::uint64_t& count);
 

@@ -58,7 +58,8 @@ class Relay {
       const Asked asked{.is_head = head.method == "HEAD", .may_switch = head.count("upgrade") > 0};
       unanswered_.push_back(asked);
       is_in_body_ = true;
-      const Copied result = co_await client_.pass_on(server_.stream(), traffic_.sent);
+      const Copied result =
+          co_await client_.pass_on(server_.stream(), traffic_.sent, editor_.on_request_body);
       is_in_body_ = false;
       if (result == Copied::source_broke) cut();
       if (result != Copied::all) co_return;

@@ -12,6 +12,8 @@ struct Editor {
   std::function<bool(Head&)> on_request;
   // It returns the filter of the response's body, if any.
   std::function<Reader::Filter(Head&)> on_response;
+  // If any, it sees the body of each request.
+  Reader::Filter on_request_body;
 };
 
 // `client` has its first head. True if it has one that was kept back, and can go on; otherwise both streams

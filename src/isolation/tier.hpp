@@ -63,6 +63,8 @@ struct MachineSpec {
   bool disposable = false;
   // With that, it goes on from where that was saved, on the files of that instant.
   std::optional<SavedMemory> memory;
+  // Its guest gets the means to trace jobs.
+  bool is_deterministic = false;
 };
 
 struct Usage {

@@ -18,7 +18,7 @@ class State {
   using Entries = std::map<std::string, Text>;
 
   const Entries& entries() const { return entries_; }
-  
+
   // Null if there is none.
   const std::string* find(const std::string& key) const;
   std::vector<std::pair<std::string, Text>> starting_with(const std::string& prefix) const;

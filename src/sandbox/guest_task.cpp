@@ -78,6 +78,7 @@ Task<bool> GuestTask::write_input(std::string data, const bool* give_up) {
       continue;
     }
     send(wire::Input{.data = part});
+    if (take_) take_->add_input(part);
     has_had_input_ = true;
     input_pending_ += part.size();
     rest.remove_prefix(part.size());
@@ -87,6 +88,7 @@ Task<bool> GuestTask::write_input(std::string data, const bool* give_up) {
 
 void GuestTask::close_input() {
   if (!has_ended()) send(wire::CloseInput{});
+  if (take_) take_->end_input();
   input_ended_ = true;
 }
 
@@ -108,6 +110,7 @@ void GuestTask::on(const wire::Output& output) {
     fail(Errc::internal, "the guest sent output out of turn");
   }
   output_.append(output.stream, output.data);
+  if (take_) take_->add_output(output.stream, output.data);
   output_changed_.notify();
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "async/condition.hpp"
+#include "replay/tape.hpp"
 #include "sandbox/guest_link.hpp"
 
 namespace cubby::sandbox {
@@ -72,8 +73,15 @@ class GuestTask {
   // Sends a message about this task.
   template <wire::Message T>
   void send(T message) {
+    if (take_ && std::is_same_v<T, wire::Signal>) take_->disturb("it was sent a signal");
+    if (take_ && std::is_same_v<T, wire::CloseOutput>) take_->disturb("its output was closed");
     message.task = id_;
     link_->send(message);
+  }
+
+  // Its input and output go there too. Returns where they went so far.
+  std::shared_ptr<replay::StepTake> record_to(std::shared_ptr<replay::StepTake> take) {
+    return std::exchange(take_, std::move(take));
   }
 
   // From the link.
@@ -95,6 +103,7 @@ class GuestTask {
   bool lost_ = false;
   std::optional<wire::Exit> exit_;
   Condition state_changed_;
+  std::shared_ptr<replay::StepTake> take_;
 
   wire::OutputBuffer output_;
   std::vector<Cursor*> cursors_;

@@ -104,6 +104,8 @@ void Journal::resume(const std::shared_ptr<GuestTask>& task, const std::string& 
   }
   last_number_ = std::max(last_number_, decoded.number);
   const auto job = make_job(sandbox_, task, decoded);
+  if (const auto& tape = recorder_.tape(); tape && decoded.service.empty())
+    tape->add(replay::Entry::Kind::loss);
   if (decoded.input_is_tied) job->lose_input(decoded.is_promised_input);
   // A machine that was restored counts from zero.
   adopt(job, std::min(decoded.kills_before, probes_.out_of_memory_kills()));
@@ -163,17 +165,19 @@ std::shared_ptr<Job> Journal::start(GuestLink& link, std::vector<std::string> en
                      .remark = command.remark.size() > kMaxRemark ? "" : command.remark,
                      .is_promised_input = !command.input_digest.empty(),
                      .may_sleep = command.may_sleep};
-  const auto task =
-      link.start({.task = task_id_of(claim != nullptr ? claim->job : random_id()).value_or(0),
-                  .argv = command.argv,
-                  .env = std::move(environment),
-                  .directory = note.directory,
-                  .user = command.user,
-                  .has_input = command.has_input,
-                  .has_terminal = note.terminal,
-                  .window = command.terminal.value_or(wire::WindowSize{}),
-                  .timeout_ms = static_cast<std::uint64_t>(command.timeout.value_or(0ms).count()),
-                  .note = wire::encode(note)});
+  wire::Start start{.task = task_id_of(claim != nullptr ? claim->job : random_id()).value_or(0),
+                    .argv = command.argv,
+                    .env = std::move(environment),
+                    .directory = note.directory,
+                    .user = command.user,
+                    .has_input = command.has_input,
+                    .has_terminal = note.terminal,
+                    .window = command.terminal.value_or(wire::WindowSize{}),
+                    .timeout_ms = static_cast<std::uint64_t>(command.timeout.value_or(0ms).count()),
+                    .note = wire::encode(note)};
+  std::shared_ptr<replay::StepTake> take = probes_.begin_take(start, command);
+  const auto task = link.start(start);
+  task->record_to(std::move(take));
   kills_explained_ = std::min(kills_explained_, note.kills_before);  // a new machine counts from zero
   auto job = make_job(sandbox_, task, note);
   if (command.wants_changes) job->ask_for_changes();
@@ -221,6 +225,10 @@ Task<> Journal::supervise(std::shared_ptr<Job> job, std::unique_ptr<GuestTask::C
   const bool has_key = !job->record().key.empty();
   if (has_key) co_await writers.join();
   job->conclude(ran_out_of_memory(*job, kills_before));
+  if (const std::shared_ptr<replay::StepTake> take = task.record_to(nullptr)) {
+    if (job->was_killed()) take->disturb("it was killed");
+    take->end(job->record(), task.exit(), !refused);
+  }
   if (refused || has_key) {
     recorder_.end_writer();
   } else {

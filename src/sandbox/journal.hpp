@@ -23,6 +23,8 @@ class Journal {
     std::function<std::uint64_t()> out_of_memory_kills;
     std::function<Task<>()> check_disk;
     std::function<bool()> is_hibernated;
+    // Null unless the job is a step of a recording.
+    std::function<std::shared_ptr<replay::StepTake>(wire::Start&, const Command&)> begin_take;
   };
 
   // Collects the jobs that end while it lives.

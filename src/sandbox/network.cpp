@@ -160,17 +160,23 @@ void Network::add_headers(const HeaderRule& rule, gateway::Policy& policy) {
   });
 }
 
-void Network::apply(const NetworkSettings& settings) {
+void Network::apply(const Settings& all, std::shared_ptr<replay::Tape> tape) {
+  const NetworkSettings& settings = all.network;
   environment_.clear();
   supplies_.clear();
-  gateway::Policy policy{.peers = settings.peers};
+  gateway::Policy policy{.peers = settings.peers, .tape = std::move(tape)};
+  if (all.recording) {
+    policy.is_offline = all.recording->is_replay;
+    policy.playback = all.recording->playback;
+  }
   for (const std::string& name : settings.peers.names)
     policy.permits.push_back({.rule = Rule::parse(name + ":*", Rule::Kind::peer), .origin = "environment"});
   for (const Rule& rule : settings.rules) policy.permits.push_back({.rule = rule, .origin = rule.text()});
   for (const auto& [name, preset] : settings.presets) add_preset(name, preset, policy);
   for (const std::string& name : settings.secrets) add_secret(name, policy);
   for (const HeaderRule& rule : settings.header_rules) add_headers(rule, policy);
-  if (!policy.secrets.empty() || !policy.logins.empty() || !policy.header_sets.empty()) {
+  if (!policy.secrets.empty() || !policy.logins.empty() || !policy.header_sets.empty() ||
+      (policy.tape && !settings.empty())) {
     context_.cleaners.post("reading certificates", [&keyring = context_.keyring] { keyring.verifier(); });
   }
   gate_.set_policy(std::make_shared<const gateway::Policy>(std::move(policy)));

@@ -24,7 +24,8 @@ class Network {
           std::function<void(const store::Denial&)> on_denial);
 
   // Call it when the settings or a secret have changed. Connections that are no longer allowed close.
-  void apply(const NetworkSettings& settings);
+  void apply(const Settings& all, std::shared_ptr<replay::Tape> tape);
+  const gateway::Policy& policy() const { return gate_.policy(); }
   // What every command gets, and what every machine starts with, by its path.
   const Environment& environment() const { return environment_; }
   const isolation::Supplies& supplies() const { return supplies_; }

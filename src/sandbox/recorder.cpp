@@ -7,6 +7,7 @@
 #include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
+#include "sandbox/settings.hpp"
 
 namespace cubby::sandbox {
 namespace {
@@ -38,12 +39,40 @@ Checkpoint by_command(const store::JobRecord& job) {
           .exit_code = static_cast<std::uint32_t>(job.exit_code)};
 }
 
+// The paths that it has changed from outside, if it is no job's.
+std::vector<std::string> edited_paths(const Checkpoint& checkpoint) {
+  std::vector<std::string> words = store::unpack_command(checkpoint.command);
+  if (checkpoint.kind == Kind::sync) return {kWorkspace};
+  // Before the paths stand what was done, and for a restore, its checkpoint.
+  const std::ptrdiff_t skipped = checkpoint.kind == Kind::restore ? 2 : 1;
+  if ((checkpoint.kind != Kind::files && checkpoint.kind != Kind::restore) || std::ssize(words) <= skipped)
+    return {};
+  return {words.begin() + skipped, words.end()};
+}
+
 }  // namespace
+
+Recorder::Recorder(const Context& context, Options options, Hooks hooks)
+    : context_(context), options_(std::move(options)), hooks_(std::move(hooks)) {
+  if (options_.is_recorded)
+    tape_ = std::make_shared<replay::Tape>(context.vault.objects(),
+                                           options_.is_automatic ? options_.disk_limit : 0);
+}
+
+Recorder::Draft Recorder::draft_of(Checkpoint checkpoint) const {
+  Draft draft{.checkpoint = std::move(checkpoint), .state = hooks_.state()};
+  if (!tape_) return draft;
+  if (auto paths = edited_paths(draft.checkpoint); !paths.empty())
+    tape_->add(replay::Entry::Kind::edit, std::move(paths));
+  draft.mark = tape_->mark();
+  return draft;
+}
 
 void Recorder::follow(const store::SandboxFiles& files, Checkpoint head, bool fresh) {
   store::ObjectStore& objects = context_.vault.objects();
   head_ = std::move(head);
   head_pin_ = objects.pin(head_.tree);
+  if (tape_) tape_->rewind(head_);
   settled_ = std::make_shared<store::Pin>(files.seen ? objects.pin(files.seen) : head_pin_);
   Tracker::Subject subject{.directory = join_path(context_.directory, files.directory),
                            .base = objects.pin(files.base),
@@ -113,7 +142,7 @@ Job::Baseline Recorder::begin_writer() {
 void Recorder::end_job(const std::shared_ptr<Job>& job) {
   const store::JobRecord& record = job->record();
   jobs_.push_back(record.id);
-  if (jobs_.size() > kMaxNamedJobs) jobs_.pop_front();
+  if (jobs_.size() > kMaxNamedJobs) jobs_.erase(jobs_.begin());
   const auto& exit = job->task()->exit();
   if (!record.service.empty()) return after_writer(by_service(record), exit && exit->alone, job);
   if (job->is_part_of_sync()) {
@@ -156,8 +185,9 @@ void Recorder::after_writer(Checkpoint checkpoint, bool alone, const std::shared
     return;
   }
   // Most commands change nothing, and cost only this.
-  if (alone_ && !options_.holds_files && turns_.is_free() && !continues(checkpoint) && deferral_.empty() &&
-      !tracker_->may_have_changed(false) && (!job || job->baseline().tree->hash() == settled_->hash())) {
+  if (alone_ && !tape_ && !options_.holds_files && turns_.is_free() && !continues(checkpoint) &&
+      deferral_.empty() && !tracker_->may_have_changed(false) &&
+      (!job || job->baseline().tree->hash() == settled_->hash())) {
     if (job) job->set_changes(snapshot::ChangeList());
     return;
   }
@@ -275,9 +305,17 @@ Task<> Recorder::write(Draft draft, bool always) {
   }
   deferral_.clear();
   checkpoint.state = draft.state.hash();
-  if (checkpoint.files == 0 && !always) {
+  replay::Tape::Batch batch = tape_ ? tape_->batch(std::move(draft.mark)) : replay::Tape::Batch();
+  if (checkpoint.files == 0 && !always && !batch.is_news()) {
     if (checkpoint.state == head_.state) co_return;
     if (checkpoint.kind == Kind::background) checkpoint.command = store::pack_command({"state"});
+  }
+
+  if (tape_) {
+    const auto store = [&] { batch.store(vault.objects(), tree.hash()); };
+    co_await vault.workers().run(store);
+    checkpoint.recording = batch.recording();
+    checkpoint.position = batch.position().text();
   }
 
   for (const store::JobRecord& job : hooks_.running_jobs()) checkpoint.jobs += job.id + " ";
@@ -301,6 +339,7 @@ Task<> Recorder::write(Draft draft, bool always) {
   co_await context_.catalog_thread.run(add);
   head_ = std::move(checkpoint);
   head_pin_ = tree;
+  if (tape_) tape_->commit(batch);
 
   unlayered_ += head_.stored + head_.files * kCostOfAFile;
   if (unlayered_ >= kWorthALayer) {
@@ -385,6 +424,7 @@ bool Recorder::is_due(Clock::time_point now) {
   if (now < rests_until_ || since < kMinGap) return false;
   // A write through a mapping raises no event.
   if (since >= kMaxGap) return true;
+  if (tape_ && since >= kBlindGap && tape_->has_news()) return true;
   if (!tracker_->is_watching()) return since >= kBlindGap || !tracker_->is_awake();
   return tracker_->may_have_changed(false) && now - tracker_->last_event() >= kPause;
 }
@@ -435,6 +475,7 @@ Task<> Recorder::close() {
   // The sandbox may be held for a while yet, but its trees need not be.
   head_pin_ = {};
   settled_.reset();
+  if (tape_) tape_->rewind({});
   if (tracker_ && tracker_->is_awake()) {
     context_.cleaners.post("forgetting files", [old = std::move(tracker_)]() mutable { old.reset(); });
   }

@@ -4,7 +4,7 @@
 // first, and waits until the last command's changes have been read.
 #pragma once
 
-#include <deque>
+#include <vector>
 
 #include "sandbox/context.hpp"
 #include "sandbox/job.hpp"
@@ -36,6 +36,7 @@ class Recorder {
     std::set<std::string> excluded;
     // Its kernel keeps files open, so what was written through a mapping may have raised no event.
     bool holds_files = false;
+    bool is_recorded = false;
   };
 
   // Keeps looks and writers out while it lives.
@@ -44,8 +45,7 @@ class Recorder {
     std::shared_ptr<void> bar;
   };
 
-  Recorder(const Context& context, Options options, Hooks hooks)
-      : context_(context), options_(std::move(options)), hooks_(std::move(hooks)) {}
+  Recorder(const Context& context, Options options, Hooks hooks);
 
   // Follows these files from now on. Unless they are `fresh`, they may have changed since `head`.
   void follow(const store::SandboxFiles& files, store::Checkpoint head, bool fresh);
@@ -54,6 +54,8 @@ class Recorder {
     options_.only_compares = options.only_compares;
   }
   const store::Checkpoint& head() const { return head_; }
+  // Null unless the sandbox is recorded. Each checkpoint takes what is on it.
+  const std::shared_ptr<replay::Tape>& tape() const { return tape_; }
   // Why the latest changes are in no checkpoint yet; empty if they are.
   const std::string& deferral() const { return deferral_; }
   bool is_automatic() const { return options_.is_automatic; }
@@ -102,9 +104,10 @@ class Recorder {
     store::Checkpoint checkpoint;
     store::Pin state;
     std::optional<store::JobRecord> result;
+    replay::Tape::Mark mark;
   };
 
-  Draft draft_of(store::Checkpoint checkpoint) const { return {std::move(checkpoint), hooks_.state(), {}}; }
+  Draft draft_of(store::Checkpoint checkpoint) const;
   Task<> write(Draft draft, bool always);
   void after_writer(store::Checkpoint checkpoint, bool alone, const std::shared_ptr<Job>& job);
   std::shared_ptr<void> raise_bar();
@@ -123,12 +126,13 @@ class Recorder {
   Options options_;
   Hooks hooks_;
   std::shared_ptr<Tracker> tracker_;
+  std::shared_ptr<replay::Tape> tape_;
   std::uint64_t generation_ = 0;
   store::Checkpoint head_;
   store::Pin head_pin_;
   // The tracker's tree as of the last look that has read all it needs. That look sets it when it ends.
   std::shared_ptr<store::Pin> settled_;
-  std::deque<std::string> jobs_;  // that have ended since the head
+  std::vector<std::string> jobs_;  // that have ended since the head
   bool may_lag_ = false;
 
   // No process is running, and none will start before it is admitted.

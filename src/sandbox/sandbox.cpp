@@ -7,6 +7,7 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
+#include "sandbox/recording.hpp"
 #include "snapshot/links.hpp"
 
 namespace cubby::sandbox {
@@ -34,7 +35,8 @@ Recorder::Options Sandbox::recorder_options() const {
                             .only_compares = settings_.history && settings_.throwaway,
                             .disk_limit = settings_.limits.disk.value_or(kMaxSize),
                             .excluded = {"/dev", "/proc", "/run", "/sys"},
-                            .holds_files = capabilities().has_own_kernel};
+                            .holds_files = capabilities().has_own_kernel,
+                            .is_recorded = settings_.recording != nullptr};
   for (const isolation::Mount& mount : settings_.all_mounts()) options.excluded.insert(mount.guest);
   return options;
 }
@@ -52,7 +54,9 @@ Sandbox::Sandbox(const Context& context, store::SandboxRecord record, Settings s
       journal_(context, record_.id, recorder_,
                {.out_of_memory_kills = [this] { return live_ ? live_->machine->out_of_memory_kills() : 0; },
                 .check_disk = [this] { return check_disk(); },
-                .is_hibernated = [this] { return is_hibernated(); }}),
+                .is_hibernated = [this] { return is_hibernated(); },
+                .begin_take = [this](wire::Start& start,
+                                     const Command& command) { return begin_take(start, command); }}),
       network_(context, record_, [this](const store::Denial& denial) { journal_.note_denial(denial); }),
       services_({.launch = [this](Service service) { return launch_service(std::move(service)); },
                  .kill = [this](std::shared_ptr<Job> job) { return kill_job(std::move(job)); },
@@ -202,6 +206,7 @@ Task<std::shared_ptr<Job>> Sandbox::reach_job(std::string id) {
 Task<> Sandbox::kill_job(std::shared_ptr<Job> job) {
   job->note_kill();
   if (is_frozen() || is_hibernated()) co_await wake();
+  if (job->record().service.empty()) note(replay::Entry::Kind::kill, {job->record().id});
   if (const auto live = live_) co_await live->link->kill(task_id_of(job->record().id).value_or(0));
   co_await job->finished();
 }
@@ -210,16 +215,18 @@ Task<std::unique_ptr<FileOperation>> Sandbox::start_file_operation(FileRequest r
   using enum wire::Operation;
   const wire::Operation operation = request.operation;
   request.options.insert(request.options.begin(), sandbox_path(request.path));
-  const wire::Start start{.task = task_id_of(random_id()).value_or(0),
-                          .operation = operation,
-                          .argv = std::move(request.options),
-                          .directory = "/",
-                          .user = std::move(request.user),
-                          .has_input = operation == write || operation == overwrite || operation == unpack,
-                          .overrides_permissions = request.overrides_permissions};
+  wire::Start start{.task = task_id_of(random_id()).value_or(0),
+                    .operation = operation,
+                    .argv = std::move(request.options),
+                    .directory = "/",
+                    .user = std::move(request.user),
+                    .has_input = operation == write || operation == overwrite || operation == unpack,
+                    .overrides_permissions = request.overrides_permissions};
   const bool writes = wire::may_write(operation);
   Task<std::shared_ptr<GuestLink>> waking = writes ? wake_to_write() : wake();
   const auto link = co_await std::move(waking);
+  if (const auto& tape = recorder_.tape())
+    start.determinism = terms_for(settings_, tape->position(), "files");
   const auto task = link->start(start);
   if (writes) {
     recorder_.begin_writer();

@@ -112,6 +112,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // records that as `checkpoint`: `always`, or if anything has changed.
   Task<store::Checkpoint> rewrite(std::function<Task<store::Pin>(Moment)> plan, store::Checkpoint checkpoint,
                                   bool always);
+  // For a replay: makes those paths as they are in `tree`. Returns those that are in mounts, and so in no
+  // tree.
+  Task<std::vector<std::string>> take_files(store::Pin tree, std::vector<std::string> paths);
   // By folder of the host: what it will have in common with the sandbox, once it has taken the changes that
   // were last sent.
   std::map<std::string, Moment>& offers() { return offers_; }
@@ -122,7 +125,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> change_network(std::function<void(Settings&)> edit);
   Task<> revoke(std::vector<std::string> rules);
   // One of its secrets has changed.
-  void refresh_network() { network_.apply(settings_.network); }
+  void refresh_network() { network_.apply(settings_, recorder_.tape()); }
 
   Services& services() { return services_; }
   const Services& services() const { return services_; }
@@ -132,6 +135,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> add_service(Service service);
   Task<> restart_service(std::string name);
   Task<> remove_service(std::string name);
+  // Throws unless it gets ready.
+  Task<> await_service(Service service);
   // Null if it has never run.
   Task<std::shared_ptr<Job>> last_job_of(std::string name);
   // Starts it soon, if it has services and nobody stopped it.
@@ -194,7 +199,14 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // While it lives, the sandbox stands still at the instant of the memory in its draft.
   struct Stillness;
 
-  std::string hostname() const { return record_.name.substr(record_.name.find('/') + 1); }
+  std::string hostname() const {
+    return settings_.recording ? settings_.recording->hostname
+                               : record_.name.substr(record_.name.find('/') + 1);
+  }
+  std::string obstacle_to_saving() const;
+  // These two do nothing unless it is recorded. The second also gives a deterministic job its terms.
+  void note(replay::Entry::Kind kind, std::vector<std::string> names = {}) const;
+  std::shared_ptr<replay::StepTake> begin_take(wire::Start& start, const Command& command);
   isolation::Tier& tier() const { return context_.tiers[settings_.tier()]; }
   Recorder::Options recorder_options() const;
   bool is_busy() const;
@@ -253,7 +265,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> resupply();
   Task<std::shared_ptr<Job>> launch_service(Service service);
   void resume_services();
-  Task<> await_service(Service service);
+
   Task<> note_serving(bool is_serving);
   Task<> start_serving(Clock::time_point due);
   void watch_disk() const;

@@ -79,8 +79,7 @@ Task<> Sandbox::check_allowance() {
 
 Task<Moment> Sandbox::save(WithMemory memory) {
   try {
-    if (memory == WithMemory::yes ||
-        (memory == WithMemory::if_possible && tier().obstacle_to_saving().empty()))
+    if (memory == WithMemory::yes || (memory == WithMemory::if_possible && obstacle_to_saving().empty()))
       co_return co_await save_with_memory(std::nullopt);
   } catch (const Error& error) {
     if (memory == WithMemory::yes) throw;
@@ -240,7 +239,9 @@ Task<> Sandbox::replace_files(Moment target, bool is_undo, Spaces::Hold held) {
             .created_ms = to_epoch_ms(wall_now()),
             .tree = files.base,
             .image = target.checkpoint.image,
-            .command = store::pack_command({"restore", target.checkpoint.id})};
+            .command = store::pack_command({"restore", target.checkpoint.id}),
+            .recording = target.checkpoint.recording,
+            .position = target.checkpoint.position};
   }
   journal_.enroll_now();
   const bool was_hibernated = is_hibernated();

@@ -77,7 +77,8 @@ Task<isolation::MachineSpec> Sandbox::prepare_spec() {
       .mounts = settings_.all_mounts(context_.volumes),
       .supplies = network_.supplies(),
       .limits = limits(),
-      .disposable = settings_.throwaway};
+      .disposable = settings_.throwaway,
+      .is_deterministic = settings_.is_deterministic()};
 }
 
 Task<> Sandbox::start_machine() {
@@ -150,6 +151,7 @@ Task<> Sandbox::boot_machine(std::string lost) {
   attach(std::move(machine));
   is_fresh_ = false;
   live_->ground = fingerprint;
+  note(replay::Entry::Kind::boot);
   recorder_.on_machine(/*has_processes=*/false);
   co_await put_to_work();
   if (failure) std::rethrow_exception(failure);

@@ -120,7 +120,7 @@ Task<Moment> Sandbox::save_with_memory(std::optional<store::Checkpoint> checkpoi
     if (checkpoint) co_await check_label_is_free(checkpoint->label);
     std::uint64_t gained = 0;
     try {
-      const std::string obstacle = is_hibernated() ? "" : tier().obstacle_to_saving();
+      const std::string obstacle = is_hibernated() ? "" : obstacle_to_saving();
       if (!obstacle.empty()) throw Error(Errc::unsupported, obstacle);
       moment.memory = co_await look_with_memory(gained, meet);
     } catch (const Error& error) {

@@ -107,7 +107,10 @@ Task<> Sandbox::restart_service(std::string name) {
   const Service wanted = service(name);
   const bool was_running = is_running();
   co_await wake();
-  if (was_running || has_kept_processes() || wanted.every.count() != 0) co_await services_.restart(name);
+  if (was_running || has_kept_processes() || wanted.every.count() != 0) {
+    note(replay::Entry::Kind::restart, {name});
+    co_await services_.restart(name);
+  }
   co_await await_service(wanted);
 }
 

@@ -76,7 +76,7 @@ Task<> Sandbox::sleep() {
 // Needs the lifecycle's turn.
 Task<> Sandbox::fall_asleep(Cause cause) {
   if (!is_running()) co_return;
-  std::string problem = tier().obstacle_to_saving();
+  std::string problem = obstacle_to_saving();
   const bool has_tried = problem.empty();
   try {
     if (has_tried) co_return co_await hibernate(cause);

@@ -9,6 +9,7 @@
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "image/image.hpp"
+#include "sandbox/recording.hpp"
 
 namespace cubby::sandbox {
 namespace {
@@ -99,6 +100,9 @@ std::vector<isolation::Mount> Settings::all_mounts(const std::string& volumes_di
   for (const VolumeUse& volume : volumes)
     all.push_back(
         {.host = join_path(volumes_directory, volume.id), .guest = volume.guest, .is_volume = true});
+  // They are not the sandbox's own, so a replay must leave them as they are.
+  for (isolation::Mount& mount : all)
+    mount.read_only = mount.read_only || (recording && recording->is_replay);
   return all;
 }
 
@@ -197,6 +201,7 @@ void check_changeable(const Settings& settings) {
 Settings checked(Settings settings) {
   check_limits(settings.limits);
   check_changeable(settings);
+  if (settings.recording) check_recording(settings);
   if (settings.idle && settings.idle->count() != 0 && settings.throwaway)
     fail(Errc::invalid_argument, "a throwaway sandbox never sleeps; use `cubby create`");
   if (settings.ttl && settings.ttl->count() <= 0) fail(Errc::invalid_argument, "the ttl must be 1ms or more");

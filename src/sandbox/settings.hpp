@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,10 @@
 #include "isolation/limits.hpp"
 #include "sandbox/network_settings.hpp"
 #include "wire/guest_protocol.hpp"
+
+namespace cubby::replay {
+class Playback;
+}
 
 namespace cubby::sandbox {
 
@@ -45,6 +50,8 @@ struct Command {
   std::string service;     // of which it is a run
   std::string key;         // with one, it runs at most once
   std::string remark;      // of the API that started it, for as long as it runs
+  // In a replay: how the step began, whose variables and terms it gets exactly.
+  std::shared_ptr<const wire::Start> original;
 };
 
 struct Service {
@@ -80,6 +87,18 @@ struct Lease {
   std::string note;  // of the API that lent it
 };
 
+// Of a sandbox that is recorded. Forks have the same, unless they start a recording of their own.
+struct Recording {
+  std::optional<std::uint64_t> seed;  // with one, the sandbox is deterministic
+  // The engine fills in the next three.
+  std::string hostname;
+  std::uint64_t epoch = 0;
+  std::uint64_t since = 0;  // as in wire::Determinism
+  // It only repeats a recording, and has no network but the playback, which is not stored.
+  bool is_replay = false;
+  std::shared_ptr<replay::Playback> playback;
+};
+
 struct Settings {
   std::optional<ImageUse> image;       // or else the host image
   std::string directory = kWorkspace;  // where commands start
@@ -93,11 +112,12 @@ struct Settings {
   bool history = true;  // takes checkpoints by itself
   std::optional<Project> project;
   std::vector<VolumeUse> volumes;
-  std::string space;                         // whose documents are in its checkpoints
-  std::string default_user;                  // instead of the image's
-  std::optional<isolation::Kind> isolation;  // the engine chooses, if the user does not
-  std::optional<Millis> idle;                // after which it sleeps; zero for never
-  std::string pool;                          // in which it waits to be claimed
+  std::string space;                           // whose documents are in its checkpoints
+  std::string default_user;                    // instead of the image's
+  std::optional<isolation::Kind> isolation;    // the engine chooses, if the user does not
+  std::optional<Millis> idle;                  // after which it sleeps; zero for never
+  std::string pool;                            // in which it waits to be claimed
+  std::shared_ptr<const Recording> recording;  // null unless it is recorded
 
   // Only these can change.
   std::map<std::string, std::string> labels;
@@ -111,6 +131,10 @@ struct Settings {
   isolation::Kind tier() const { return isolation.value_or(isolation::Kind::container); }
   // It is a service of an environment, and is called ENVIRONMENT/SERVICE.
   bool is_member() const { return !network.peers.environment.empty(); }
+  // Whether its jobs are traced.
+  bool is_deterministic() const {
+    return recording && recording->seed && tier() == isolation::Kind::container;
+  }
   std::string user() const;
   // With the volumes, which are in that directory.
   std::vector<isolation::Mount> all_mounts(const std::string& volumes_directory = "") const;

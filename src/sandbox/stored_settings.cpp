@@ -109,6 +109,15 @@ Service load_service(const json& stored) {
   return service;
 }
 
+std::shared_ptr<const Recording> load_recording(const json& stored) {
+  Recording recording{.hostname = stored.at("hostname"),
+                      .epoch = stored.at("epoch"),
+                      .since = stored.at("since"),
+                      .is_replay = stored.value("replay", false)};
+  if (stored.contains("seed")) recording.seed = stored["seed"].get<std::uint64_t>();
+  return std::make_shared<const Recording>(std::move(recording));
+}
+
 }  // namespace
 
 std::string to_stored(const Settings& settings) {
@@ -155,6 +164,12 @@ std::string to_stored(const Settings& settings) {
   if (settings.isolation) stored["isolation"] = to_string(*settings.isolation);
   if (settings.idle) stored["idle_ms"] = settings.idle->count();
   if (!settings.pool.empty()) stored["pool"] = settings.pool;
+  if (const auto& recording = settings.recording) {
+    json& kept = stored["recording"] = {
+        {"hostname", recording->hostname}, {"epoch", recording->epoch}, {"since", recording->since}};
+    if (recording->seed) kept["seed"] = *recording->seed;
+    if (recording->is_replay) kept["replay"] = true;
+  }
   if (settings.is_paused) stored["paused"] = true;
   if (settings.is_serving) stored["serving"] = true;
   return stored.dump();
@@ -213,6 +228,7 @@ Settings from_stored(const std::string& text) {
     settings.isolation = isolation::parse_kind(stored["isolation"].get<std::string>());
   if (stored.contains("idle_ms")) settings.idle = load_time(stored, "idle_ms");
   settings.pool = stored.value("pool", "");
+  if (stored.contains("recording")) settings.recording = load_recording(stored["recording"]);
   settings.is_paused = stored.value("paused", false);
   settings.is_serving = stored.value("serving", false);
   return settings;

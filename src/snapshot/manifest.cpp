@@ -44,8 +44,9 @@ void check_history(std::vector<Checkpoint>& history, const std::string& head) {
     }
     require(is_id(it.id) && earlier.insert(it.id).second && it.kind <= Checkpoint::Kind::sync &&
                 it.created_ms < kYear3000 && it.exit_code <= UINT8_MAX && it.command.size() < 8_MiB &&
-                it.jobs.size() < 64_KiB && it.key.size() + it.request.size() < 1_KiB &&
-                (it.key.empty() || is_id(it.job)) && std::max({it.files, it.bytes, it.stored}) <= kMaxSize &&
+                it.jobs.size() < 64_KiB && it.position.size() < 64_KiB &&
+                it.key.size() + it.request.size() < 1_KiB && (it.key.empty() || is_id(it.job)) &&
+                std::max({it.files, it.bytes, it.stored}) <= kMaxSize &&
                 (!it.is_thinned || (it.is_automatic() && it.id != head)),
             "a checkpoint");
   }
@@ -60,7 +61,8 @@ void check_history(std::vector<Checkpoint>& history, const std::string& head) {
 std::vector<store::Hash> Manifest::trees() const {
   std::set<store::Hash> all;
   for (const Checkpoint& checkpoint : history)
-    all.insert({checkpoint.tree, checkpoint.shared, checkpoint.state, checkpoint.memory});
+    all.insert(
+        {checkpoint.tree, checkpoint.shared, checkpoint.state, checkpoint.memory, checkpoint.recording});
   return {all.begin(), all.end()};
 }
 

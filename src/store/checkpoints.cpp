@@ -37,7 +37,9 @@ Checkpoint checkpoint_from(const Row& row) {
           .state = Hash::from_hex(row.text(21)),
           .key = row.text(22),
           .request = row.text(23),
-          .memory = Hash::from_hex(row.text(24))};
+          .memory = Hash::from_hex(row.text(24)),
+          .recording = Hash::from_hex(row.text(25)),
+          .position = row.text(26)};
 }
 
 Value now() {
@@ -65,7 +67,7 @@ std::optional<Checkpoint> Checkpoints::select_one(const char* sql, const std::ve
 void Checkpoints::insert(const Checkpoint& checkpoint) {
   database_.run(
       "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?)",
+      "?, ?, ?, ?, ?)",
       {checkpoint.id,
        checkpoint.sandbox,
        checkpoint.parent,
@@ -89,7 +91,9 @@ void Checkpoints::insert(const Checkpoint& checkpoint) {
        checkpoint.state.hex(),
        checkpoint.key,
        checkpoint.request,
-       checkpoint.memory.hex()});
+       checkpoint.memory.hex(),
+       checkpoint.recording.hex(),
+       checkpoint.position});
 }
 
 void Checkpoints::add_head(const Checkpoint& checkpoint) {
@@ -221,7 +225,8 @@ std::vector<Hash> Checkpoints::roots() {
                    UNION SELECT tree FROM templates UNION SELECT memory FROM templates
                    UNION SELECT memory FROM checkpoints UNION SELECT memory FROM sandboxes
                    UNION SELECT memory FROM pools UNION SELECT documents FROM environments
-                   UNION SELECT mocks FROM environments UNION SELECT mocks FROM environment_checkpoints)",
+                   UNION SELECT mocks FROM environments UNION SELECT mocks FROM environment_checkpoints
+                   UNION SELECT recording FROM checkpoints)",
       {}, [&](const Row& row) { trees.push_back(Hash::from_hex(row.text(0))); });
   return trees;
 }

@@ -83,11 +83,15 @@ struct Checkpoint {
   std::string key;
   std::string request;
   Hash memory;  // of the same instant
+  // All that led to it, if the sandbox is recorded, and the replay::Position at its end.
+  Hash recording;
+  std::string position;
 
   static auto fields(auto& m) {
     return std::tie(m.id, m.sandbox, m.parent, m.previous, m.kind, m.label, m.created_ms, m.tree,
                     m.is_thinned, m.image, m.command, m.job, m.exit_code, m.jobs, m.files, m.bytes, m.stored,
-                    m.folder, m.shared, m.had_company, m.state, m.key, m.request, m.memory);
+                    m.folder, m.shared, m.had_company, m.state, m.key, m.request, m.memory, m.recording,
+                    m.position);
   }
   WallTime created() const { return WallTime(Millis(created_ms)); }
   bool is_automatic() const { return kind >= Kind::command && kind <= Kind::restore; }

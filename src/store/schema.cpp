@@ -270,6 +270,10 @@ std::span<const std::string_view> migrations() {
       text        TEXT,
       PRIMARY KEY (environment, service, key)
     ) STRICT;
+  )",
+                                                                  R"(
+    ALTER TABLE checkpoints ADD recording TEXT NOT NULL DEFAULT '';
+    ALTER TABLE checkpoints ADD position TEXT NOT NULL DEFAULT '';
   )"});
   return kSteps;
 }

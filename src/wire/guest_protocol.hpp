@@ -27,6 +27,9 @@ constexpr int kGuestDoorFd = 4;
 // With the argument kHelpsRenames: the listener of a filter that holds every rename.
 constexpr int kGuestRenamesFd = 5;
 constexpr std::string_view kHelpsRenames = "--renames";
+// With the argument kDeterministic: the kernel's ns_last_pid, open for writing.
+constexpr int kGuestPidsFd = 6;
+constexpr std::string_view kDeterministic = "--deterministic";
 // With this argument the guest runs on a kernel of its own, where the daemon can prepare nothing. Its channel
 // is stdin, it makes the directories that kRunDirectories lists, and it relays connections.
 constexpr std::string_view kOwnKernel = "--own-kernel";
@@ -92,6 +95,21 @@ struct WindowSize {
   static auto fields(auto& m) { return std::tie(m.rows, m.columns); }
 };
 
+// What a task in a deterministic sandbox is to see. Times are in nanoseconds since 1970.
+struct Determinism {
+  bool is_on = false;
+  std::uint64_t seed = 0;  // of the sandbox
+  std::uint64_t key = 0;   // of the task
+  std::uint64_t epoch = 0;
+  std::uint64_t clock = 0;  // when the task starts
+  std::uint64_t since = 0;  // the real time at which the sandbox had its first files
+  std::uint16_t cpus = 1;
+  std::vector<std::string> shared;  // mounts, whose files keep their real times
+  static auto fields(auto& m) {
+    return std::tie(m.is_on, m.seed, m.key, m.epoch, m.clock, m.since, m.cpus, m.shared);
+  }
+};
+
 struct Start {
   static constexpr std::uint8_t kType = 2;
   TaskId task = 0;
@@ -108,9 +126,10 @@ struct Start {
   std::string note;  // comes back in Resume
   // For a file operation: it may do what root may, and what it makes is still the user's.
   bool overrides_permissions = false;
+  Determinism determinism;
   static auto fields(auto& m) {
     return std::tie(m.task, m.operation, m.argv, m.env, m.directory, m.user, m.has_input, m.has_terminal,
-                    m.window, m.timeout_ms, m.note, m.overrides_permissions);
+                    m.window, m.timeout_ms, m.note, m.overrides_permissions, m.determinism);
   }
 };
 
@@ -270,8 +289,12 @@ struct Exit {
   std::uint64_t cpu_us = 0;
   std::uint64_t peak_memory = 0;
   bool alone = false;  // no process is left in the sandbox that could write
+  // Only a deterministic command has these.
+  std::uint64_t clock = 0;
+  bool was_parallel = false;  // it had threads or processes side by side
   static auto fields(auto& m) {
-    return std::tie(m.task, m.ending, m.code, m.message, m.duration_us, m.cpu_us, m.peak_memory, m.alone);
+    return std::tie(m.task, m.ending, m.code, m.message, m.duration_us, m.cpu_us, m.peak_memory, m.alone,
+                    m.clock, m.was_parallel);
   }
 
   static Exit failure(Errc code, std::string_view why) {

@@ -246,10 +246,11 @@ class Box:
             assert self.sh("cat /proc/1/comm; stat -f -c %t /").split() == ["cubby-guest", GOFER_MAGIC]
             return
         kinds = ("mnt", "pid", "net", "user")
-        script = f"for kind in {' '.join(kinds)}; do readlink /proc/self/ns/$kind; done; stat -L -f -c %t / /bin"
-        *namespaces, root, programs = self.sh(script).split()
-        assert not set(namespaces) & {os.readlink(f"/proc/self/ns/{kind}") for kind in kinds}
-        assert root == programs == OVERLAYFS_MAGIC
+        # It prints nothing that differs from one machine to the next, so that it replays.
+        script = "".join(
+            f"it=$(readlink /proc/self/ns/{kind}); [ $it != '{os.readlink(f'/proc/self/ns/{kind}')}' ]; " for kind in kinds
+        )
+        assert self.sh(script + "stat -L -f -c %t / /bin").split() == [OVERLAYFS_MAGIC] * 2
 
     def exec(self, *command, options=(), **run_options):
         return self.cubby("exec", self.name, *options, "--", *command, **run_options)

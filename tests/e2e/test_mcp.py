@@ -395,3 +395,15 @@ def test_an_environment_is_made_used_and_forked_within_the_projects_ceiling(worl
     save_blueprint(workdir, {f"s{number}": {} for number in range(12)})
     agent("env_create", name="a")
     assert "a project can have 20 sandboxes" in agent("env_create", name="b", fails=True)
+
+
+def test_the_model_replays_a_recorded_sandbox_and_its_environment(cubby, agents, workdir):
+    save_blueprint(workdir, {"app": {}})
+    agent = agents(cubby, "--deterministic", "--copy", workdir)
+    agent("write_file", path="note", content="text")
+    agent.run("cat note; mktemp")
+    assert agent("replay").startswith("Identical")
+    agent("env_create")
+    agent("env_exec", environment="shop", service="app", command="mktemp")
+    assert agent("env_replay", environment="shop") == "Identical: 1 step replayed.\n"
+    agent("env_rm", environment="shop")

@@ -18,7 +18,7 @@ target_sources(fuzz-guest_channel PRIVATE ../../src/isolation/container/process_
 target_include_directories(fuzz-guest_channel PRIVATE "${PROJECT_BINARY_DIR}/include/isolation")
 cubby_fuzzer(http cubby_gateway)
 cubby_fuzzer(images cubby_build)
-cubby_fuzzer(store cubby_snapshot)
+cubby_fuzzer(store cubby_snapshot cubby_replay)
 cubby_fuzzer(tar cubby_tree)
 cubby_fuzzer(user_text cubby_tree cubby_guest)
 target_sources(fuzz-user_text PRIVATE ../../src/cli/env_file.cpp ../../src/cli/git_config.cpp

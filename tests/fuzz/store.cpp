@@ -1,4 +1,4 @@
-// The readers of packs and exports. Hashes and check words stop a mutation at once, so the input is read both
+// The readers of packs, exports and recordings. Hashes and check words stop a mutation at once, so the input is read both
 // as it is, and as objects that this seals properly.
 #include <sys/mman.h>
 
@@ -12,6 +12,8 @@
 #include "store/directory.hpp"
 #include "store/pack.hpp"
 #include "store/reach.hpp"
+#include "replay/entry.hpp"
+#include "wire/codec.hpp"
 
 namespace cubby {
 namespace {
@@ -77,12 +79,20 @@ void read_as_tree(std::string_view input) {
   }
 }
 
+void read_as_recording(std::string_view input) {
+  refusal_is_fine([&] { replay::Position::parse(base64_encode(input)); });
+  const replay::Exchange exchange = wire::decode<replay::Entry>(input).exchange;
+  replay::url_of(exchange, replay::parse_head(exchange.request, http::Kind::request));
+  replay::parse_head(exchange.response, http::Kind::response_to_head);
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
   refusal_is_fine([&] { read_as_pack(input); });
   refusal_is_fine([&] { snapshot::read_manifest(std::string(input)); });
   refusal_is_fine([&] { read_as_tree(input); });
+  refusal_is_fine([&] { read_as_recording(input); });
   if (input.starts_with(store::kExportMagic)) refusal_is_fine([&] { read_as_export(input); });
 }
 

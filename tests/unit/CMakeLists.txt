@@ -8,7 +8,8 @@ add_executable(cubby-unit-tests
                cli/graph_test.cpp cli/presets_test.cpp crypto/sealer_test.cpp gateway/reach_test.cpp
                gateway/rule_test.cpp gateway/traffic_test.cpp
                sandbox/thinning_test.cpp snapshot/export_test.cpp store/objects_test.cpp
-               daemon/config_test.cpp guest/account_test.cpp http/request_test.cpp image/host_etc_test.cpp
+               daemon/config_test.cpp guest/account_test.cpp guest/logical_clock_test.cpp
+               http/request_test.cpp image/host_etc_test.cpp
                isolation/host_test.cpp isolation/memory_test.cpp
                sandbox/guest_link_test.cpp sandbox/settings_test.cpp store/catalog_test.cpp
                store/output_log_test.cpp tree/extract_test.cpp tree/ignore_test.cpp wire/framing_test.cpp)

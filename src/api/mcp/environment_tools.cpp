@@ -3,6 +3,7 @@
 #include "api/native/environment_views.hpp"
 #include "base/rollback.hpp"
 #include "engine/environments/diagnosis.hpp"
+#include "engine/replay/replay.hpp"
 
 namespace cubby::api::mcp {
 namespace {
@@ -59,13 +60,6 @@ std::optional<Millis> ttl_of(Use& use) {
   return seconds ? std::optional<Millis>(std::chrono::seconds(*seconds)) : std::nullopt;
 }
 
-// While the result lives, cancelling the call calls off the order.
-auto tie(Caller& caller, const build::Order& order) {
-  caller.on_cancel = [feed = order.feed] { feed->cancel(); };
-  if (caller.is_cancelled) order.feed->cancel();
-  return Rollback([&caller] { caller.on_cancel = nullptr; });
-}
-
 // For whatever may start its services. It may have been made under other flags of `cubby mcp`.
 Task<EnvironmentPtr> environment_to_run(Use& use) {
   const EnvironmentPtr environment = environment_of(use);
@@ -101,6 +95,8 @@ Task<Result> create(Use& use) {
     engine::Materials materials = co_await bring_materials(use, order, source, service);
     request.materials[service.name] = std::move(materials);
   }
+  if (const auto& recording = source.sandbox->settings().recording)
+    request.recording = std::make_shared<const sandbox::Recording>(sandbox::Recording{.seed = recording->seed});
   request.name =
       name_for_new(use, use.arguments.text("name", request.blueprint.name), request.materials.size());
   const EnvironmentPtr made =
@@ -240,6 +236,17 @@ Task<Result> fork(Use& use) {
   co_return as_result(environment_view(*forks.at(0)));
 }
 
+Task<Result> replay(Use& use) {
+  const engine::ReplayRequest request = replay_request(use);
+  const EnvironmentPtr environment = co_await environment_to_run(use);
+  use.check_room(sandboxes_in(*environment));
+  const build::Order order = use.caller.engine.order(use.caller.owner, /*has_reader=*/false);
+  const auto tied = tie(use.caller, order);
+  const engine::ReplayReport report =
+      co_await engine::replay_environment(use.caller.engine, order, environment, request);
+  co_return replay_result(report);
+}
+
 }  // namespace
 
 Tools environment_tools() {
@@ -249,7 +256,8 @@ Tools environment_tools() {
           {"env_logs", logs},         {"env_diagnose", diagnose},
           {"env_share", share},       {"env_checkpoint", checkpoint},
           {"env_history", history},   {"env_diff", diff},
-          {"env_restore", restore},   {"env_fork", fork}};
+          {"env_restore", restore},   {"env_fork", fork},
+          {"env_replay", replay}};
 }
 
 }  // namespace cubby::api::mcp

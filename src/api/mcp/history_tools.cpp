@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "api/mcp/tools.hpp"
+#include "api/native/replay_views.hpp"
+#include "api/native/requests.hpp"
 #include "engine/past.hpp"
 
 namespace cubby::api::mcp {
@@ -132,11 +134,31 @@ Task<Result> fork(Use& use) {
           parent->record().name)};
 }
 
+Task<Result> replay(Use& use) {
+  const engine::ReplayRequest request = replay_request(use);
+  const SandboxPtr sandbox = co_await use.sandbox();
+  use.check_room(1);
+  const build::Order order = use.caller.engine.order(use.caller.owner, /*has_reader=*/false);
+  const auto tied = tie(use.caller, order);
+  const engine::ReplayReport report =
+      co_await engine::replay_sandbox(use.caller.engine, order, sandbox, request);
+  co_return replay_result(report);
+}
+
 }  // namespace
 
+engine::ReplayRequest replay_request(Use& use) {
+  return {.from = optional_text(use, "from"), .ignored = read_ignored(use.arguments)};
+}
+
+Result replay_result(const engine::ReplayReport& report) {
+  const Json view = replay_view(report);
+  return {.text = view.at("summary").get<std::string>() + join(report.warnings, "\n"), .structured = view};
+}
+
 Tools history_tools() {
-  return {{"checkpoint", checkpoint}, {"history", history}, {"diff", diff}, {"undo", undo},
-          {"restore", restore},       {"fork", fork}};
+  return {{"checkpoint", checkpoint}, {"history", history}, {"diff", diff},    {"undo", undo},
+          {"restore", restore},       {"fork", fork},       {"replay", replay}};
 }
 
 }  // namespace cubby::api::mcp

@@ -85,8 +85,7 @@ void check_settings(const Project& project, const engine::Sandbox& sandbox) {
 }
 
 sandbox::NetworkSettings common_part(sandbox::NetworkSettings own, const sandbox::NetworkSettings& ceiling) {
-  std::erase_if(own.rules, [&](const gateway::Rule& rule) {
-    return !ceiling.covers(rule);});
+  std::erase_if(own.rules, [&](const gateway::Rule& rule) { return !ceiling.covers(rule); });
   std::erase_if(own.secrets,
                 [&](const std::string& name) { return std::ranges::count(ceiling.secrets, name) == 0; });
   std::erase_if(own.presets, [&](const auto& preset) { return !ceiling.presets.contains(preset.first); });

@@ -6,7 +6,13 @@
 
 #include "api/json_input.hpp"
 #include "api/json_output.hpp"
+#include "base/rollback.hpp"
 #include "engine/engine.hpp"
+
+namespace cubby::engine {
+struct ReplayReport;
+struct ReplayRequest;
+}  // namespace cubby::engine
 
 namespace cubby::api::mcp {
 
@@ -47,6 +53,13 @@ struct Caller {
   std::function<void()> on_cancel;
 };
 
+// While the result lives, cancelling the call calls off the order.
+inline auto tie(Caller& caller, const build::Order& order) {
+  caller.on_cancel = [feed = order.feed] { feed->cancel(); };
+  if (caller.is_cancelled) order.feed->cancel();
+  return Rollback([&caller] { caller.on_cancel = nullptr; });
+}
+
 struct Result {
   std::string text;
   Json structured;
@@ -82,6 +95,10 @@ struct Use {
 
 // The `.git/` that a path is in, which a model is shown instead of git's own files; otherwise empty.
 std::string git_directory_of(const std::string& path);
+
+// A replay's arguments, and its result.
+engine::ReplayRequest replay_request(Use& use);
+Result replay_result(const engine::ReplayReport& report);
 
 using Tools = std::map<std::string_view, Task<Result> (*)(Use&)>;
 Tools sandbox_tools();

@@ -61,6 +61,7 @@ std::vector<Route> agent_routes();
 std::vector<Route> sleep_routes();
 std::vector<Route> blueprint_routes();
 std::vector<Route> environment_routes();
+std::vector<Route> replay_routes();
 std::vector<Route> metrics_routes();
 const std::vector<Route>& all_routes();
 

@@ -67,6 +67,7 @@ Task<> create(Call& call) {
   JsonInput json = co_await read_large_json(call);
   engine::NewEnvironment request{
       .name = json.text("name"), .ttl = read_duration(json, "ttl_ms"), .uses_cache = !json.flag("no_cache")};
+  request.recording = read_recording(json);
   blueprint::Reading reading = co_await read_blueprint(call, json, /*may_ask=*/false);
   if (const auto materials = json.find("materials")) {
     for (const auto& [name, one] : materials->members()) request.materials[name] = read_materials(one, call);

@@ -5,8 +5,6 @@
 namespace cubby::api {
 namespace {
 
-
-
 Json problems_view(const std::set<blueprint::Problem>& problems) {
   Json views = Json::array();
   for (const auto& [place, message] : problems)

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/past.hpp"
 #include "engine/transfer.hpp"
+#include "sandbox/recording.hpp"
 
 namespace cubby::api {
 namespace {
@@ -86,13 +87,17 @@ Task<> fork(Call& call) {
   std::optional<std::string> reference;
   if (const auto given = json.find("checkpoint")) reference = given->string();
   const auto memory = json.flag("memory") ? sandbox::WithMemory::yes : sandbox::WithMemory::no;
-  std::function<void(sandbox::Settings&)> adjust;
-  if (const auto given = json.find("isolation")) {
-    adjust = [tier = isolation::parse_kind(given->string())](sandbox::Settings& settings) {
-      settings.isolation = tier;
-    };
-    sandbox::check_name(names.back());
-  }
+  std::optional<isolation::Kind> tier;
+  if (const auto given = json.find("isolation")) tier = isolation::parse_kind(given->string());
+  const std::shared_ptr<const sandbox::Recording> asked = read_recording(json);
+  if (asked && memory == sandbox::WithMemory::yes)
+    fail(Errc::invalid_argument,
+         "a new recording starts from files alone, so it cannot be had with --memory");
+  sandbox::check_name(names.back());
+  const std::function<void(sandbox::Settings&)> adjust = [&](sandbox::Settings& settings) {
+    if (tier) settings.isolation = tier;
+    if (asked) sandbox::record_anew(settings, asked->seed);
+  };
   json.expect_no_more();
 
   const std::vector<engine::SandboxPtr> forks =
@@ -100,6 +105,7 @@ Task<> fork(Call& call) {
   std::string notice;
   for (const engine::SandboxPtr& sandbox : forks) notice = std::max(notice, sandbox->take_notice());
   call.warn(notice);
+  call.warn(sandbox::determinism_warning(forks.at(0)->settings()));
   co_await call.warn_of_image(forks.at(0)->recorder().head());
   std::vector<std::string> views;
   views.reserve(forks.size());

@@ -6,7 +6,7 @@
 #include "api/native/views.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
-#include "engine/first_files.hpp"
+#include "sandbox/recording.hpp"
 
 namespace cubby::api {
 namespace {
@@ -59,19 +59,10 @@ Task<> exec(Call& call) {
 Task<> run(Call& call) {
   RequestBody body(call.exchange);
   JsonInput json = co_await body.read_json();
-  JobRequest request = read_job_request(json, body);
-  std::optional<std::vector<std::string>> entrypoint;
-  if (json.find("entrypoint")) entrypoint = json.strings("entrypoint");
-  std::optional<JsonInput> settings = json.find("sandbox");
-  if (!entrypoint && !(settings && settings->find("image"))) json.require("command");
-  json.expect_no_more();
-  engine::NewSandbox wanted{.owner = call.owner};
-  if (settings) wanted = co_await read_new_sandbox(*settings, body, call);
-  engine::complete_run(wanted, entrypoint, request.command);
-  wanted.settings.throwaway = true;
-  if (wanted.copy) wanted.copy->user = request.command.user;
-
-  const engine::SandboxPtr sandbox = co_await call.engine.create(std::move(wanted));
+  RunRequest wanted = co_await read_run_request(json, body, call);
+  JobRequest& request = wanted.job;
+  const engine::SandboxPtr sandbox = co_await call.engine.create(std::move(wanted.sandbox));
+  call.warn(sandbox::determinism_warning(sandbox->settings()));
   Rollback discard{[&] { call.engine.discard(sandbox); }};
   if (request.detach) sandbox->journal().enroll_now();
   const std::function<void()> before_answer = [&, detach = request.detach] {

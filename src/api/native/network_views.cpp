@@ -35,8 +35,6 @@ Json share_json(const store::ShareRecord& share, const std::string& url) {
           {"expires", share.expiry ? Json(format_time(*share.expiry)) : Json()}};
 }
 
-
-
 }  // namespace
 
 std::string network_view(const sandbox::NetworkSettings& network) {

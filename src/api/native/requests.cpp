@@ -1,6 +1,9 @@
 #include "api/native/requests.hpp"
 
+#include "base/fs.hpp"
 #include "build/pull.hpp"
+#include "engine/first_files.hpp"
+#include "sandbox/recording.hpp"
 #include "wire/image_name.hpp"
 
 namespace cubby::api {
@@ -93,6 +96,23 @@ sandbox::NetworkSettings read_network(JsonInput& json, const Call& call) {
   return network;
 }
 
+std::shared_ptr<const sandbox::Recording> read_recording(JsonInput& json) {
+  sandbox::Recording recording{.seed = json.count("seed", sandbox::kMaxSeed)};
+  const auto is_deterministic = json.find("deterministic");
+  if (recording.seed && is_deterministic && !is_deterministic->boolean())
+    fail(Errc::invalid_argument, "a 'seed' makes a sandbox deterministic");
+  if (json.flag("deterministic")) recording.seed = recording.seed.value_or(0);
+  if (!json.flag("record") && !recording.seed) return nullptr;
+  return std::make_shared<const sandbox::Recording>(std::move(recording));
+}
+
+std::vector<std::string> read_ignored(JsonInput& json) {
+  std::vector<std::string> paths = json.strings("ignore");
+  if (paths.size() > 1000) fail(Errc::too_large, "'ignore' may have 1000 paths");
+  for (std::string& path : paths) path = normal_path(sandbox::sandbox_path(path));
+  return paths;
+}
+
 sandbox::Service read_service(JsonInput& json) {
   json.require("command");
   sandbox::Service service{.name = json.require("name").string(), .command = read_command(json)};
@@ -141,6 +161,7 @@ Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, co
   if (const auto history = json.find("history")) settings.history = history->boolean();
   if (const auto project = json.find("project")) settings.project = read_project(*project);
   settings.labels = json.strings_by_name("labels");
+  settings.recording = read_recording(json);
   if (const auto space = json.find("space")) sandbox::check_name(settings.space = space->string());
   if (const auto volumes = json.find("volumes")) {
     for (JsonInput& use : volumes->elements()) {
@@ -156,6 +177,20 @@ Task<engine::NewSandbox> read_new_sandbox(JsonInput& json, RequestBody& body, co
   json.find("image");
   json.expect_no_more();
   request.image = co_await read_image(json, call);
+  co_return request;
+}
+
+Task<RunRequest> read_run_request(JsonInput& json, RequestBody& body, const Call& call) {
+  RunRequest request{.job = read_job_request(json, body), .sandbox = {.owner = call.owner}};
+  std::optional<std::vector<std::string>> entrypoint;
+  if (json.find("entrypoint")) entrypoint = json.strings("entrypoint");
+  std::optional<JsonInput> settings = json.find("sandbox");
+  if (!entrypoint && !(settings && settings->find("image"))) json.require("command");
+  json.expect_no_more();
+  if (settings) request.sandbox = co_await read_new_sandbox(*settings, body, call);
+  engine::complete_run(request.sandbox, entrypoint, request.job.command);
+  request.sandbox.settings.throwaway = true;
+  if (request.sandbox.copy) request.sandbox.copy->user = request.job.command.user;
   co_return request;
 }
 

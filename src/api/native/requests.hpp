@@ -21,11 +21,21 @@ void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& set
 // The member `image`, pulled if need be. Null for the host image.
 Task<build::ImagePtr> read_image(JsonInput& json, const Call& call);
 sandbox::NetworkSettings read_network(JsonInput& json, const Call& call);
+// From `record`, `deterministic` and `seed`. Null if none of them is given.
+std::shared_ptr<const sandbox::Recording> read_recording(JsonInput& json);
+// The member `ignore`, as normal paths.
+std::vector<std::string> read_ignored(JsonInput& json);
 sandbox::Service read_service(JsonInput& json);
 // Nothing, or none, if the member is missing.
 std::optional<Millis> read_duration(JsonInput& json, const std::string& key);
 // The caller checks the command, which may be empty.
 JobRequest read_job_request(JsonInput& json, const RequestBody& body);
+struct RunRequest {
+  JobRequest job;
+  engine::NewSandbox sandbox;
+};
+// A command with a throwaway sandbox for it. It checks for unknown fields itself.
+Task<RunRequest> read_run_request(JsonInput& json, RequestBody& body, const Call& call);
 // Empty if the member `label` is missing.
 std::string read_label(JsonInput& json);
 // From `name`, and perhaps `count`.

@@ -1,6 +1,7 @@
 #include "api/native/api.hpp"
 #include "api/native/requests.hpp"
 #include "api/native/views.hpp"
+#include "sandbox/recording.hpp"
 
 namespace cubby::api {
 namespace {
@@ -18,6 +19,7 @@ Task<> create_sandbox(Call& call) {
   JsonInput json = co_await body.read_json();
   engine::NewSandbox request = co_await read_new_sandbox(json, body, call);
   const engine::SandboxPtr sandbox = co_await call.engine.create(std::move(request));
+  call.warn(sandbox::determinism_warning(sandbox->settings()));
   co_await call.reply(201, sandbox_view(call.engine, *sandbox));
 }
 

@@ -114,6 +114,8 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"throwaway", settings.throwaway},
             {"running_jobs", sandbox.journal().running()},
             {"history", sandbox.recorder().is_automatic()},
+            {"recorded", settings.recording != nullptr},
+            {"seed", settings.recording ? or_null(settings.recording->seed) : Json()},
             {"checkpoint", sandbox.recorder().head().id},
             {"deferred", text_or_null(sandbox.recorder().deferral())},
             {"project", project},

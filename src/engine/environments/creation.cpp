@@ -119,6 +119,7 @@ class Creation {
       : all_(all), engine_(all.engine()), order_(std::move(order)), request_(std::move(request)) {}
 
   Task<EnvironmentPtr> run();
+  bool has_run_init() const { return has_run_init_; }
 
  private:
   Task<> draw_up();
@@ -221,7 +222,7 @@ Task<> Creation::initialize(const Service& service, Member& member, std::string 
   const bool may_have_server = !service.is_postgres && !sandbox->settings().services.empty();
   const std::string connections_after = co_await count_connections(sandbox);
   if (may_have_server && (connections.empty() || connections_after != connections)) co_return;
-  if (!std::ranges::all_of(service.init, &blueprint::Init::may_be_cached)) co_return;
+  if (request_.recording || !std::ranges::all_of(service.init, &blueprint::Init::may_be_cached)) co_return;
 
   // What it has done to another service, or learnt from outside, is in no copy of its files.
   const auto is_traffic = [](const gateway::Record& record) {
@@ -246,6 +247,7 @@ Task<> Creation::start(const Service& service, Member& member) {
                      .dependencies = materials.dependencies,
                      .copy = materials.copy};
   if (request.copy) request.copy->user = service.user;
+  request.settings.recording = request_.recording;
   const FirstFiles files = co_await gather_first_files(engine_.library(), request, request.settings);
   if (!service.directory.empty()) request.settings.directory = service.directory;
   declare_command(request, service);
@@ -256,7 +258,9 @@ Task<> Creation::start(const Service& service, Member& member) {
   const std::string ground = co_await vault.workers().run(fingerprint);
   const std::string key = cache_key(request, service, files.tree.hash(), ground);
   std::optional<build::Library::Step> cached;
-  if (has_init && request_.uses_cache) cached = co_await engine_.library().recall(order_.owner, key);
+  // Steps that were not run would give all later ones other places in the recording.
+  if (has_init && request_.uses_cache && !request_.recording)
+    cached = co_await engine_.library().recall(order_.owner, key);
   const store::Pin tree = cached ? cached->tree : files.tree;
   const auto lease = vault.layers().lease(tree.hash());
   if (cached) co_await vault.make_layers_on(tree.hash(), files.tree);
@@ -382,8 +386,12 @@ Task<EnvironmentPtr> Creation::run() {
 }  // namespace
 
 Task<EnvironmentPtr> create_environment(Environments& all, build::Order order, NewEnvironment request) {
+  const bool is_recorded = request.recording != nullptr;
   Creation creation(all, std::move(order), std::move(request));
-  co_return co_await creation.run();
+  const EnvironmentPtr environment = co_await creation.run();
+  // A replay starts the services from those files, so the recorded run must too.
+  if (is_recorded && creation.has_run_init()) co_await restore(all, environment, kFirstLabel);
+  co_return environment;
 }
 
 }  // namespace cubby::engine

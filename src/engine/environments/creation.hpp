@@ -24,6 +24,7 @@ struct NewEnvironment {
   std::string project;
   bool uses_cache = true;
   bool may_pull = true;
+  std::shared_ptr<const sandbox::Recording> recording;  // for each service
 };
 
 // Returns when every service is healthy. If one fails it throws, and the environment stays, stopped, for its

@@ -44,6 +44,7 @@ struct ForkRequest {
   std::optional<std::string> reference;  // by default, the present
   bool with_memory = false;
   std::optional<Millis> ttl;  // by default, as long as the parent's
+  std::function<void(const std::string& service, sandbox::Settings&)> adjust;
 };
 // All of them, healthy, or none.
 Task<std::vector<EnvironmentPtr>> fork_environment(Environments& all, build::Order order,

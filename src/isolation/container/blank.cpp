@@ -26,7 +26,7 @@ BlankMaker::BlankMaker(Host& host)
   defaults_.cpus.reset();
 }
 
-BootPlan BlankMaker::plan(Confinement confinement) {
+BootPlan BlankMaker::plan(Confinement confinement, bool is_deterministic) {
   const std::scoped_lock lock(mutex_);
   std::string& filter = filters_.at(static_cast<std::size_t>(confinement));
   if (filter.empty()) filter = compile_syscall_filter(confinement);
@@ -34,13 +34,15 @@ BootPlan BlankMaker::plan(Confinement confinement) {
   return {.filter = filter,
           // The guest keeps these to itself. No process can trace one that has a capability which it lacks.
           .capabilities = kept_capabilities(confinement) | std::uint64_t{1} << CAP_WAKE_ALARM |
-                          (host_.identity.rootless ? 1U << CAP_SYS_PTRACE : 0),
+                          (host_.identity.rootless || is_deterministic ? 1U << CAP_SYS_PTRACE : 0) |
+                          (is_deterministic ? 1U << CAP_SYS_ADMIN : 0),
           .has_groups = host_.identity.ids.count > 1,
           // The rlimit counts each user apart, so it only blunts a fork bomb.
           .max_processes = host_.cgroups.directories.contains("pids") ? 0 : defaults_.pids.value_or(0),
           .run_size = sizes.run,
           .shm_size = sizes.shm,
-          .rename_filter = rename_filter_};
+          .rename_filter = rename_filter_,
+          .is_deterministic = is_deterministic};
 }
 
 void BlankMaker::recycle(Cgroup cgroup) {
@@ -67,10 +69,10 @@ Cgroup BlankMaker::take_cgroup() {
   return cgroup;
 }
 
-Blank BlankMaker::make(Confinement confinement) {
+Blank BlankMaker::make(Confinement confinement, bool is_deterministic) {
   Blank blank{.cgroup = take_cgroup(), .limits = defaults_};
-  Newborn newborn =
-      host_.clone(blank.cgroup, packet_of(plan(confinement)), host_.programs.mounts(host_.programs.build()));
+  Newborn newborn = host_.clone(blank.cgroup, packet_of(plan(confinement, is_deterministic)),
+                                host_.programs.mounts(host_.programs.build()));
   blank.pid = newborn.pid;
   blank.guest = std::move(newborn.process);
   const Fd control = std::move(newborn.control);

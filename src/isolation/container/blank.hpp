@@ -33,14 +33,14 @@ class BlankMaker {
   explicit BlankMaker(Host& host);
 
   // Blocks.
-  Blank make(Confinement confinement);
+  Blank make(Confinement confinement, bool is_deterministic = false);
   // Takes the cgroup of a sandbox that has ended, and still has a blank's limits. Using one again saves a
   // tenth of what a short command's sandbox costs. Blocks.
   void recycle(Cgroup cgroup);
   void remove_spare_cgroups();
 
  private:
-  BootPlan plan(Confinement confinement);
+  BootPlan plan(Confinement confinement, bool is_deterministic);
   Cgroup take_cgroup();
 
   Host& host_;

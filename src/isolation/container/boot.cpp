@@ -58,11 +58,13 @@ void supply_boot_id(int mounts, int proc) {
   attach_mount(clone_mount(mounts, "boot_id").get(), proc, "sys/kernel/random/boot_id");
 }
 
-void build_proc_and_sys(int mounts) {
+// Returns ns_last_pid, if the guest is to have it.
+Fd build_proc_and_sys(int mounts, const BootPlan& plan) {
   make_dir(mounts, "empty", 0555);
   const Fd proc = mount_new(mounts, "proc", "proc", {}, kInert);
   write_setting(proc.get(), "sys/user/max_user_namespaces", "0");
   write_setting(proc.get(), "sys/net/ipv4/ip_unprivileged_port_start", "0");
+  Fd pids = plan.is_deterministic ? open_at(proc.get(), "sys/kernel/ns_last_pid", O_WRONLY) : Fd();
   for (const char* name : kReadOnlyInProc) {
     if (!exists(proc.get(), name)) continue;
     const Fd bind = clone_mount(proc.get(), name);
@@ -72,9 +74,10 @@ void build_proc_and_sys(int mounts) {
   supply_boot_id(mounts, proc.get());
   mask(mounts, proc.get(), kMaskedInProc);
   mask(mounts, mount_new(mounts, "sys", "sysfs", {}, kInert | MOUNT_ATTR_RDONLY).get(), kMaskedInSys);
+  return pids;
 }
 
-void enter_stage(const BootPlan& plan, int guest, int client) {
+Fd enter_stage(const BootPlan& plan, int guest, int client) {
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
   const Fd stage = new_mount("tmpfs", {{"mode", "755"}, {"size", plan.run_size}}, kPlain);
   attach_mount(stage.get(), AT_FDCWD, "/");
@@ -89,9 +92,10 @@ void enter_stage(const BootPlan& plan, int guest, int client) {
   // The kernel lets us mount proc and sysfs only while the host's are in view.
   const Fd mounts = open_dir(stage.get(), kStageMounts);
   build_dev(mounts.get(), plan);
-  build_proc_and_sys(mounts.get());
+  Fd pids = build_proc_and_sys(mounts.get(), plan);
 
   enter_for_good(stage.get());
+  return pids;
 }
 
 void set_resource_limits(const BootPlan& plan) {
@@ -124,10 +128,11 @@ void hand_to_guest(int fd, int number) {
   check(::fcntl(number, F_SETFD, 0), "place a descriptor");
 }
 
-// Leaves nothing open but /dev/null, the channel, the door, and `control`, which closes on exec.
-void open_channel(Fd& control) {
-  control.reset(
-      check(::fcntl(control.get(), F_DUPFD_CLOEXEC, wire::kGuestRenamesFd + 1), "move a descriptor"));
+// Leaves nothing open but /dev/null, the channel, the door, any `pids`, and `control`, which closes on exec.
+void open_channel(Fd& control, Fd pids) {
+  control.reset(check(::fcntl(control.get(), F_DUPFD_CLOEXEC, wire::kGuestPidsFd + 1), "move a descriptor"));
+  std::vector kept{wire::kGuestChannelFd, wire::kGuestDoorFd, control.get()};
+  if (pids) hand_to_guest(pids.release(), kept.emplace_back(wire::kGuestPidsFd));
   auto [ours, theirs] = make_socket_pair(SOCK_STREAM);
   send_message(control.get(), Booted{}, {theirs.get()});
   hand_to_guest(ours.get(), wire::kGuestChannelFd);
@@ -137,13 +142,14 @@ void open_channel(Fd& control) {
   hand_to_guest(
       listen_unix(AT_FDCWD, join_path(kStageSupplied, base_name(home::kInsideSocket)), SOCK_STREAM).release(),
       wire::kGuestDoorFd);
-  close_other_fds(std::array{wire::kGuestChannelFd, wire::kGuestDoorFd, control.get()});
+  close_other_fds(kept);
 }
 
 void exec_guest(const BootPlan& plan) {
   reset_signals();
   std::vector<std::string> argv{"cubby-guest"};
   if (!plan.rename_filter.empty()) argv.emplace_back(wire::kHelpsRenames);
+  if (plan.is_deterministic) argv.emplace_back(wire::kDeterministic);
   check(::execve(kGuest, c_strings(argv).data(), c_strings({}).data()),
         "run the guest (CUBBY_HOME must not be on a noexec file system)");
 }
@@ -156,9 +162,9 @@ void launch(Fd& control) {
 
   join_cgroups(std::span(packet.fds).subspan(2));
   become_sandbox_root(plan.has_groups);
-  enter_stage(plan, packet.fds[0].get(), packet.fds[1].get());
+  Fd pids = enter_stage(plan, packet.fds[0].get(), packet.fds[1].get());
   packet.fds.clear();
-  open_channel(control);
+  open_channel(control, std::move(pids));
   set_resource_limits(plan);
   bound_capabilities(plan.capabilities);
   if (!plan.rename_filter.empty())

@@ -36,7 +36,7 @@ Task<std::unique_ptr<Machine>> ContainerTier::start(MachineSpec spec) {
   if (spec.memory)
     co_return co_await host_.slow_launchers.run([&] { return restore_container(host_, spec); });
   std::optional<Blank> blank;
-  if (host_.confinement_for(spec) == Confinement::standard && !blanks_.empty()) {
+  if (host_.confinement_for(spec) == Confinement::standard && !spec.is_deterministic && !blanks_.empty()) {
     blank.emplace(std::move(blanks_.front()));
     blanks_.pop_front();
   }
@@ -50,7 +50,7 @@ std::unique_ptr<Machine> ContainerTier::launch(const MachineSpec& spec, std::opt
   try {
     files = host_.mounts.make(spec);
     if (!blank || blank->guest.wait_until_ended(0ms))
-      blank.emplace(blank_maker_.make(host_.confinement_for(spec)));
+      blank.emplace(blank_maker_.make(host_.confinement_for(spec), spec.is_deterministic));
     claim(*blank, spec, files.mounts, host_.identity, host_.cgroups);
   } catch (const Error& error) {
     throw with_advice(error, host_.surroundings);

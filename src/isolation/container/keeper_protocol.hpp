@@ -72,9 +72,10 @@ struct BootPlan {
   std::string run_size;
   std::string shm_size;
   std::string rename_filter;  // if any, one whose listener goes to the guest
+  bool is_deterministic = false;
   static auto fields(auto& m) {
     return std::tie(m.filter, m.capabilities, m.has_groups, m.max_processes, m.run_size, m.shm_size,
-                    m.rename_filter);
+                    m.rename_filter, m.is_deterministic);
   }
 };
 
