@@ -100,9 +100,10 @@ McpExchange::McpExchange(Arguments flags) : flags_(std::move(flags)) {
               {"named", name.has_value()},
               {"folder", flags_.has("--copy")},
               {"apply", flags_.has("--allow-apply")},
-              {"settings", digest_of(flags_, {"--image", "--copy", "--include", "--exclude", "--deps",
-                                              "--tool", "--mount", "--volume", "--state", "--memory",
-                                              "--cpus", "--pids", "--disk", "--isolation", "--pool", "--deterministic", "--seed", "--record"})},
+              {"settings",
+               digest_of(flags_, {"--image", "--copy", "--include", "--exclude", "--deps", "--tool",
+                                  "--mount", "--volume", "--state", "--memory", "--cpus", "--pids", "--disk",
+                                  "--isolation", "--pool", "--deterministic", "--seed", "--record"})},
               {"rules", digest_of(flags_, {"--allow", "--allow-private", "--route", "--secret"})}};
   for (const std::string& image : flags_.all("--allow-image"))
     as_usage([&] {

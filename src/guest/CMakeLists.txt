@@ -1,6 +1,6 @@
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(tracer call.cpp file_numbers.cpp filter.cpp listings.cpp machine_calls.cpp open_calls.cpp random_calls.cpp
-             status_calls.cpp time_calls.cpp tracer.cpp wait_calls.cpp)
+             status_calls.cpp time_calls.cpp tracer.cpp vdso.cpp wait_calls.cpp)
 else()
   set(tracer no_tracer.cpp)
 endif()

@@ -103,7 +103,10 @@ def alarm():
 def spin():
     end = time.monotonic() + 0.05
     while time.monotonic() < end: pass
-print(int(time.time()), time.time() < time.time())
+readings = [time.monotonic_ns() for _ in range(2000)]
+readings.append(int(subprocess.check_output(["python3", "-c", "import time; print(time.monotonic_ns())"])))
+readings.append(time.monotonic_ns())
+print(int(time.time()), time.time() < time.time() and readings == sorted(set(readings)))
 for wait in (lambda: time.sleep(0.05), lambda: select.select([], [], [], 0.05), lambda: threading.Event().wait(0.05), recv,
              lambda: asyncio.run(asyncio.sleep(0.05)), lambda: signal.sigtimedwait([signal.SIGUSR1], 0.05), alarm, spin,
              lambda: subprocess.run(["sleep", "0.05"]), lambda: expires(subprocess.run, ["sleep", "60"], timeout=0.05)):

@@ -1,18 +1,18 @@
-// The readers of packs, exports and recordings. Hashes and check words stop a mutation at once, so the input is read both
-// as it is, and as objects that this seals properly.
+// The readers of packs, exports and recordings. Hashes and check words stop a mutation at once, so the input
+// is read both as it is, and as objects that this seals properly.
 #include <sys/mman.h>
 
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
 #include "fuzz.hpp"
+#include "replay/entry.hpp"
 #include "snapshot/export_file.hpp"
 #include "snapshot/manifest.hpp"
 #include "store/contents.hpp"
 #include "store/directory.hpp"
 #include "store/pack.hpp"
 #include "store/reach.hpp"
-#include "replay/entry.hpp"
 #include "wire/codec.hpp"
 
 namespace cubby {

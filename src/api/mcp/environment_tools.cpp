@@ -96,7 +96,8 @@ Task<Result> create(Use& use) {
     request.materials[service.name] = std::move(materials);
   }
   if (const auto& recording = source.sandbox->settings().recording)
-    request.recording = std::make_shared<const sandbox::Recording>(sandbox::Recording{.seed = recording->seed});
+    request.recording =
+        std::make_shared<const sandbox::Recording>(sandbox::Recording{.seed = recording->seed});
   request.name =
       name_for_new(use, use.arguments.text("name", request.blueprint.name), request.materials.size());
   const EnvironmentPtr made =

@@ -23,8 +23,8 @@ iovec remote(std::uint64_t address, std::size_t size) {
   return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
 }
 
-void require_whole(ssize_t copied, std::size_t size) {
-  if (copied != static_cast<ssize_t>(size)) throw_os_error(EFAULT, "reach a traced thread's memory");
+void require_reached(bool is_reached) {
+  if (!is_reached) throw_os_error(EFAULT, "reach a traced thread's memory");
 }
 
 }  // namespace
@@ -100,14 +100,18 @@ std::string Call::read(std::uint64_t address, std::size_t size) const {
   std::string bytes(size, '\0');
   const iovec ours{.iov_base = bytes.data(), .iov_len = size};
   const iovec theirs = remote(address, size);
-  require_whole(::process_vm_readv(thread.id, &ours, 1, &theirs, 1, 0), size);
+  require_reached(::process_vm_readv(thread.id, &ours, 1, &theirs, 1, 0) == std::ssize(bytes));
   return bytes;
 }
 
-void Call::write(std::uint64_t address, std::string_view bytes) const {
+bool write_memory(pid_t thread, std::uint64_t address, std::string_view bytes) {
   const iovec ours{.iov_base = const_cast<char*>(bytes.data()), .iov_len = bytes.size()};
   const iovec theirs = remote(address, bytes.size());
-  require_whole(::process_vm_writev(thread.id, &ours, 1, &theirs, 1, 0), bytes.size());
+  return ::process_vm_writev(thread, &ours, 1, &theirs, 1, 0) == std::ssize(bytes);
+}
+
+void Call::write(std::uint64_t address, std::string_view bytes) const {
+  require_reached(write_memory(thread.id, address, bytes));
 }
 
 std::string Call::read_path(std::uint64_t address) const {

@@ -81,6 +81,9 @@ class Call {
   bool has_returned_ = false;
 };
 
+// For a thread that may not be stopped. False if it fails.
+bool write_memory(pid_t thread, std::uint64_t address, std::string_view bytes);
+
 // Which calls the job's filter hands to the tracer, and what it does with them.
 struct Rule {
   enum class When : std::uint8_t {

@@ -20,9 +20,14 @@ struct ThreadGroup {
   Stream random;
   std::weak_ptr<ThreadGroup> parent;
   unsigned children = 0;  // that live
+  unsigned threads = 0;
   Nanos cpu_time{};
+  std::uint64_t loan_address = 0;  // if it has our vDSO
+  std::uint64_t steady_reads = 0;
   // While it has a random device open, all its calls stop: the filter cannot tell one read from another.
   bool has_random_device = false;
+  // It has our ids, capabilities and root, so a path leads us where it leads the process.
+  bool is_like_us = true;
 };
 
 struct Wait {
@@ -68,7 +73,7 @@ void publish_naps(Call& call);
 void look_for_random_device(Call& call);
 // For each stop of such a process, before a call and after it.
 void watch_random_device(Call& call);
-// After exec: hides the vDSO, through which the clock could be read unseen, and seeds AT_RANDOM.
+// After exec: replaces the vDSO, and seeds AT_RANDOM.
 void prepare_program(Call& call);
 
 // Whether a file of that name may be one that `stand_in_for` knows.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <utility>
 
 namespace cubby::guest::determinism {
 namespace {
@@ -47,7 +48,22 @@ Nanos LogicalClock::read_wall() {
   return now_.wall += tick();
 }
 
+std::optional<Nanos> LogicalClock::lend_steady(Nanos span, std::function<void()> recall) {
+  recall_loan();
+  if (!timers_.empty()) return std::nullopt;
+  recall_ = std::move(recall);
+  const Nanos start = (now_.steady + fraction_ + span - 1ns) / span * span;
+  now_.steady = start + span;
+  fraction_ = {};
+  return start;
+}
+
+void LogicalClock::recall_loan() {
+  if (recall_) std::exchange(recall_, nullptr)();
+}
+
 Nanos LogicalClock::read_steady(bool is_main_thread) {
+  recall_loan();
   expire_timers();
   if (!is_main_thread && ++fraction_ < kTick) return now_.steady + fraction_;
   fraction_ = {};
@@ -55,15 +71,18 @@ Nanos LogicalClock::read_steady(bool is_main_thread) {
 }
 
 void LogicalClock::pass(Instant began, Nanos length) {
+  recall_loan();
   // Ending a whole number of milliseconds after the start forgets how many reads came before.
   const auto end = [&](Nanos from) {
-    return length < 1ms ? from + length : std::chrono::ceil<std::chrono::milliseconds>(from + length - phase_) + phase_;
+    return length < 1ms ? from + length
+                        : std::chrono::ceil<std::chrono::milliseconds>(from + length - phase_) + phase_;
   };
   now_ = {.wall = std::max(now_.wall, end(began.wall)), .steady = std::max(now_.steady, end(began.steady))};
   reads_since_wait_ = 0;
 }
 
 void LogicalClock::set_timer(TimerId id, Nanos length, Nanos interval) {
+  recall_loan();
   const Instant began = now();
   timers_.erase(id);
   if (length <= Nanos::zero()) return;

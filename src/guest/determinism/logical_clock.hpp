@@ -7,7 +7,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <tuple>
 
 namespace cubby::guest::determinism {
@@ -36,6 +38,10 @@ class LogicalClock {
   Nanos boot() const { return boot_; }
   Nanos read_wall();
   Nanos read_steady(bool is_main_thread);
+  // Moves the steady clock past the next `span` that starts on a multiple of that, and returns its start.
+  // `recall` is called once, before the clock next moves. Nothing is lent while a timer may move it unseen.
+  std::optional<Nanos> lend_steady(Nanos span, std::function<void()> recall);
+  void recall_loan();
   // How far a read moves a clock. It grows in a loop that only watches the time, which so ends about when it
   // would have.
   Nanos tick();
@@ -65,6 +71,7 @@ class LogicalClock {
   Nanos fraction_{};  // of a tick, which helper threads have added to the steady clock
   std::uint64_t reads_since_wait_ = 0;
   std::map<TimerId, Timer> timers_;
+  std::function<void()> recall_;
 };
 
 }  // namespace cubby::guest::determinism

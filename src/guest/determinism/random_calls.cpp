@@ -10,6 +10,7 @@
 
 #include "base/fs.hpp"
 #include "guest/determinism/job.hpp"
+#include "guest/determinism/vdso.hpp"
 
 namespace cubby::guest::determinism {
 namespace {
@@ -107,10 +108,16 @@ void prepare_program(Call& call) {
   };
   std::uint64_t at = call.stack() + 8 * (word_at(call.stack()) + 2);
   while (word_at(at) != 0) at += 8;
-  for (at += 8; word_at(at) != AT_NULL; at += sizeof(Elf64_auxv_t)) {
-    if (word_at(at) == AT_SYSINFO_EHDR) call.put(at, std::uint64_t{AT_IGNORE});
-    if (word_at(at) == AT_RANDOM) fill(call, word_at(at + 8), 16);
-  }
+  std::map<std::uint64_t, std::uint64_t> places;  // by type
+  for (at += 8; word_at(at) != AT_NULL; at += sizeof(Elf64_auxv_t)) places[word_at(at)] = at;
+  fill(call, word_at(places[AT_RANDOM] + 8), 16);
+
+  // The flags are zero, and nobody reads them.
+  const std::uint64_t loan_address = places[AT_FLAGS] + 8;
+  const std::uint64_t vdso = places[AT_SYSINFO_EHDR];
+  const bool is_replaced = vdso != 0 && replace_vdso(call.thread.id, word_at(vdso + 8), loan_address);
+  if (vdso != 0 && !is_replaced) call.put(vdso, std::uint64_t{AT_IGNORE});
+  call.thread.group->loan_address = is_replaced ? loan_address : 0;
   if (call.thread.group->has_random_device) look_for_random_device(call);
 }
 

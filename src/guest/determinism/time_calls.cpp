@@ -6,6 +6,7 @@
 
 #include "guest/determinism/deadline.hpp"
 #include "guest/determinism/job.hpp"
+#include "guest/determinism/vdso.hpp"
 
 namespace cubby::guest::determinism {
 namespace {
@@ -27,6 +28,23 @@ Nanos read_steady(Call& call) {
   return call.job.clock.read_steady(call.thread.is_main()) + call.thread.naps;
 }
 
+// A process that keeps reading gets the next readings in advance, unless other threads of it could take them.
+Nanos read_or_borrow_steady(Call& call) {
+  constexpr std::uint64_t kReadsBeforeLoans = 32;
+  const std::shared_ptr<ThreadGroup> group = call.thread.group;
+  if (group->loan_address == 0 || group->threads > 1 || ++group->steady_reads <= kReadsBeforeLoans)
+    return read_steady(call);
+  const auto recall = [group, address = group->loan_address] {
+    // Otherwise it has ended, or runs another program.
+    if (group->threads > 0 && group->steady_reads > kReadsBeforeLoans)
+      write_memory(group->id, address, Call::bytes_of(std::uint64_t{0}));
+  };
+  const std::optional<Nanos> start = call.job.clock.lend_steady(Nanos(kLoanSpan), recall);
+  if (!start) return read_steady(call);
+  call.put(group->loan_address, static_cast<std::uint64_t>(start->count()) + 2 * kLoanStep);
+  return *start + Nanos(kLoanStep);
+}
+
 Nanos read_cpu(Call& call) {
   return call.thread.group->cpu_time += call.job.clock.tick();
 }
@@ -39,6 +57,7 @@ std::optional<Nanos> read_clock(Call& call, clockid_t clock) {
     case CLOCK_TAI:
       return read_wall(call);
     case CLOCK_MONOTONIC:
+      return read_or_borrow_steady(call);
     case CLOCK_MONOTONIC_COARSE:
     case CLOCK_MONOTONIC_RAW:
     case CLOCK_BOOTTIME:

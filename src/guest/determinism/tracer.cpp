@@ -41,6 +41,17 @@ void resume(const Thread& thread, long signal = 0) {
   ::ptrace(sees_return ? PTRACE_SYSCALL : PTRACE_CONT, thread.id, nullptr, signal);
 }
 
+// For us and all that we start. Waking a thread on another processor can cost ten times a whole stop on this
+// one. A batch thread also goes on when it wakes another, so short programs take their turns in one order.
+void stay_on_this_processor() {
+  cpu_set_t here;
+  CPU_ZERO(&here);
+  CPU_SET(check(::sched_getcpu(), "find the processor"), &here);
+  check(::sched_setaffinity(0, sizeof here, &here), "stay on one processor");
+  const sched_param no_priority{};
+  ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
+}
+
 class PtraceTracer final : public Tracer {
  public:
   explicit PtraceTracer(const wire::Determinism& terms)
@@ -50,6 +61,7 @@ class PtraceTracer final : public Tracer {
         thread_ids_(thread_ids(terms.key)) {}
 
   pid_t start(const std::function<void()>& launch) override {
+    if (job_.terms.cpus == 1) stay_on_this_processor();
     Pipe gate = make_pipe();
     choose_next_pid(process_ids_.take());
     command_ = check(::fork(), "start a process, as the sandbox is at its limit");
@@ -165,6 +177,7 @@ class PtraceTracer final : public Tracer {
     const auto rule = std::ranges::find(rules_, call.number(), &Rule::number);
     if (rule == rules_.end()) return call.answer(-ENOSYS);  // the program has a filter of its own
     if (rule->handle != nullptr) return rule->handle(call);
+    job_.clock.recall_loan();  // or the child would have it too
     births_.push_back({.parent = call.thread.id,
                        .is_thread = call.number() == SYS_clone && (call.argument(0) & CLONE_THREAD) != 0});
     call.then([this](Call& failed) {
@@ -177,6 +190,7 @@ class PtraceTracer final : public Tracer {
     if (const pid_t former = event_message(thread.id); former != thread.id) on_end(former);
     cancel_birth(thread.id);
     thread = {.id = thread.id, .group = thread.group};
+    thread.group->steady_reads = 0;
     has_program_ = true;
     with_call(thread, prepare_program);
   }
@@ -184,6 +198,7 @@ class PtraceTracer final : public Tracer {
   void on_end(pid_t id) {
     cancel_birth(id);
     const auto ended = job_.threads.extract(id);
+    if (ended) --ended.mapped().group->threads;
     if (!ended || !ended.mapped().is_main()) return;
     job_.clock.drop_timers(id);
     if (const auto parent = ended.mapped().group->parent.lock()) --parent->children;
@@ -220,9 +235,12 @@ class PtraceTracer final : public Tracer {
           ThreadGroup{.id = id,
                       .random = (parent ? parent->random : random_).branch(),
                       .parent = parent,
-                      .has_random_device = parent && parent->has_random_device});
+                      .loan_address = parent ? parent->loan_address : 0,
+                      .has_random_device = parent && parent->has_random_device,
+                      .is_like_us = parent ? parent->is_like_us : command_ == id});
     }
     if (is_thread || (parent && ++parent->children > 1)) was_parallel_ = true;
+    ++group->threads;
     job_.threads[id] = {.id = id, .group = std::move(group)};
   }
 

@@ -81,7 +81,8 @@ int MountMaker::owner_mapping(uid_t uid, gid_t gid) {
 Fd MountMaker::share(const Mount& mount) {
   if (mount.is_volume) {
     Fd bind = clone_mount(AT_FDCWD, mount.host);
-    restrict_mount(bind.get(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+    restrict_mount(bind.get(),
+                   MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | (mount.read_only ? MOUNT_ATTR_RDONLY : 0));
     return bind;
   }
   if (is_within(home_, mount.host) || is_within(mount.host, home_)) {

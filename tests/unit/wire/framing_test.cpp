@@ -65,7 +65,8 @@ TEST(GuestProtocol, TheEncodingNeverChanges) {
                     .has_input = true,
                     .timeout_ms = 9,
                     .note = "e"};
-  EXPECT_EQ(encode(start), std::string("\1\0\1\1a\1\1b\1c\1d\1\0\2\x18\x50\x09\1e\0\x08\0\0\0\0\0\0\1\0", 30));
+  EXPECT_EQ(encode(start),
+            std::string("\1\0\1\1a\1\1b\1c\1d\1\0\2\x18\x50\x09\1e\0\x08\0\0\0\0\0\0\1\0", 30));
 }
 
 TEST(GuestProtocol, FieldsThatOneSideLacksAreIgnoredOrDefaulted) {
