@@ -50,6 +50,6 @@ def determinism(_runs: int) -> Iterator[dict[str, Any]]:
         home.cubby("create", "fixed", "--copy", str(project), "--deterministic")
         for name, target, command in work:
             ours, theirs = (home.timer("exec", box, "--", *command) for box in ("fixed", "plain"))
-            runs, block = (100, 20) if command == ["true"] else (5, 1)
+            runs, block = (100, 20) if command == ["true"] else (3, 1)
             comparison = Comparison(f"{name}, deterministic", "without the flag", target)
             yield comparison.measure(ours, theirs, runs=runs, block=block, gap_ms=20).result()

@@ -114,6 +114,7 @@ std::vector<Command> history_commands() {
        {kName,
         {"--from", "REF", "Start at this checkpoint (default: where the recording begins)"},
         kIgnore,
+        kIgnoreOutput,
         kJson},
        "cubby replay dev",
        replay_command},
@@ -418,7 +419,8 @@ std::vector<Command> make_table() {
        creating + environment +
            Options{{"--entrypoint", "PROGRAM", "Instead of the image's ENTRYPOINT and CMD; '' for none"},
                    {"--repeat", "N", "Run it in N fresh sandboxes, and report whether and where they differ"},
-                   kIgnore} +
+                   kIgnore,
+                   kIgnoreOutput} +
            executing,
        "cubby run --copy . -- make test", run_command, true, true},
       {"create", "Make a sandbox that lasts", Options{kName} + creating + environment + Options{kJson},

@@ -50,6 +50,7 @@ constexpr Option kSeed{"--seed", "N", "The same, with this seed (default 0)"};
 constexpr Option kRecord{"--record", "", "Keep each command's input and HTTP exchanges, for replay"};
 constexpr Option kIgnore{
     .name = "--ignore", .value = "PATH", .help = "Do not compare this file or directory", .repeats = true};
+constexpr Option kIgnoreOutput{"--ignore-output", "", "Do not compare stdout and stderr"};
 
 struct Command {
   std::string_view name;  // one word or two

@@ -116,6 +116,7 @@ std::vector<Command> environment_commands(const std::vector<Option>& executing) 
            {kEnv,
             {"--from", "REF", "Start at this checkpoint (default: where the recording begins)"},
             kIgnore,
+            kIgnoreOutput,
             kJson},
            "cubby env replay shop",
            env_replay_command},

@@ -105,7 +105,8 @@ std::string job_line(const Json& job) {
 
 int run_command(const Arguments& arguments) {
   if (arguments.has("--repeat")) return repeat_command(arguments);
-  if (arguments.has("--ignore")) throw UsageError("--ignore needs --repeat");
+  if (arguments.has("--ignore") || arguments.has("--ignore-output"))
+    throw UsageError("--ignore and --ignore-output need --repeat");
   Json request = job_request(arguments, arguments.command, arguments.has("--tty"));
   request["sandbox"] = sandbox_request(arguments);
   return start_job(arguments, "/v1/run", std::move(request));

@@ -17,6 +17,7 @@ constexpr std::size_t kMaxInput = 2_MiB;
 int report_on(const Arguments& arguments, const std::string& target, Json request) {
   for (const std::string& path : arguments.all("--ignore"))
     request["ignore"].push_back(text(path, "--ignore"));
+  if (arguments.has("--ignore-output")) request["ignore_output"] = true;
   Connection connection("POST", target, kAcceptsProgress);
   connection.add(request.dump());
   connection.end_body();

@@ -17,8 +17,10 @@ std::string line_of(const Exchange& exchange, const http::Head& request) {
 
 // Other headers hold dates, signatures and versions, which say nothing of what is asked.
 std::string key_of(const Exchange& exchange, const http::Head& request) {
-  return fmt::format("{}\n{}\n{}", line_of(exchange, request), request.get("range"),
-                     exchange.sent.hash.hex());
+  std::string key = line_of(exchange, request) + "\n" + exchange.sent.hash.hex();
+  for (const char* name : {"range", "accept", "accept-encoding", "if-none-match"})
+    key += "\n" + request.get(name);
+  return key;
 }
 
 bool has_body(const http::Head& request, const http::Head& response) {
@@ -32,8 +34,11 @@ Playback::Playback(std::shared_ptr<const Script> script) : script_(std::move(scr
     if (item.entry.kind != Entry::Kind::exchange) continue;
     const Exchange& exchange = item.entry.exchange;
     by_origin_[exchange.origin].push_back(&item);
-    if (!exchange.request.empty())
-      by_request_[key_of(exchange, parse_head(exchange.request, http::Kind::request))].push_back(&item);
+    if (exchange.request.empty()) continue;
+    const http::Head request = parse_head(exchange.request, http::Kind::request);
+    by_request_[key_of(exchange, request)].push_back(&item);
+    if (request.method != "GET" && request.method != "HEAD" && exchange.ending == Ending::whole)
+      changes_.emplace(item.entry.step, &item);
   }
 }
 
@@ -46,6 +51,15 @@ const Script::Item* Playback::next_in(Queue& queue) const {
   while (!queue.empty() && (queue.front()->entry.step < first_step_ || given_.contains(queue.front())))
     queue.pop_front();
   return !queue.empty() && queue.front()->entry.step <= last_step_ ? queue.front() : nullptr;
+}
+
+std::string Playback::unsent(std::uint64_t step, std::uint64_t time_us) const {
+  for (auto [at, end] = changes_.equal_range(step); at != end; ++at) {
+    const Entry& entry = at->second->entry;
+    if (!given_.contains(at->second) && entry.time_us <= time_us)
+      return line_of(entry.exchange, parse_head(entry.exchange.request, http::Kind::request));
+  }
+  return "";
 }
 
 void Playback::connect(const std::string& origin, bool is_secure) {
@@ -77,7 +91,7 @@ std::string Playback::hint_for(const Exchange& asked, const http::Head& request)
   const std::string line = line_of(asked, request) + "\n";
   if (const auto near = by_request_.lower_bound(line);
       near != by_request_.end() && near->first.starts_with(line))
-    return "the recording has it with another body or range";
+    return "the recording has it with another body, or asking for another part or form";
   const std::string path = line.substr(0, line.find_first_of("?\n")) + "?";
   if (const auto near = by_request_.lower_bound(path);
       near != by_request_.end() && near->first.starts_with(path))

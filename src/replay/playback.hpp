@@ -29,6 +29,10 @@ class Playback {
   const std::optional<Miss>& miss() const { return miss_; }
   std::function<void()> on_miss;
 
+  // A request that may have changed something, which that step made by that time and has not made again; or
+  // empty.
+  std::string unsent(std::uint64_t step, std::uint64_t time_us) const;
+
   // For a new connection, and again once it has TLS. Throws as the recorded one failed, if it did.
   void connect(const std::string& origin, bool is_secure);
   // Throws, and notes a miss.
@@ -48,6 +52,7 @@ class Playback {
   std::map<std::string, Queue> by_request_;
   std::map<std::string, Queue> by_origin_;
   std::set<const Script::Item*> given_;
+  std::multimap<std::uint64_t, const Script::Item*> changes_;  // by step
   std::uint64_t first_step_ = 0;
   std::uint64_t last_step_ = kMaxSize;
   std::optional<Miss> miss_;

@@ -14,7 +14,8 @@ using Kind = Entry::Kind;
 
 constexpr std::size_t kMaxPendingSize = 64_MiB;
 constexpr std::size_t kMaxLaunchCounts = 256;
-constexpr std::array kCredentialWords{"auth", "cookie", "key", "token", "secret", "password", "signature"};
+constexpr std::array kCredentialWords{"auth",     "cookie",    "key",     "token", "secret",
+                                      "password", "signature", "session", "jwt",   "credential"};
 
 bool is_worth_a_checkpoint(const Entry& entry) {
   return entry.kind != Kind::boot && entry.kind != Kind::launch;

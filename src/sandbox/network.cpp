@@ -34,6 +34,14 @@ store::Denial denial_of(const gateway::Destination& destination, const Error& er
   return denial;
 }
 
+// pip would print how fast each download was, and apt would find every list of packages out of date.
+void suit_logical_clock(const NetworkSettings& settings, Environment& environment,
+                        isolation::Supplies& supplies) {
+  if (settings.presets.contains("pip")) environment.emplace("PIP_PROGRESS_BAR", "off");
+  if (const auto apt = supplies.find(join_path(home::kNetworkFiles, "apt-config")); apt != supplies.end())
+    apt->second = std::make_shared<const std::string>(*apt->second + "Acquire::Check-Date \"false\";\n");
+}
+
 // A stored format.
 struct Headers {
   std::vector<HeaderRule::Header> all;
@@ -179,6 +187,7 @@ void Network::apply(const Settings& all, std::shared_ptr<replay::Tape> tape) {
       (policy.tape && !settings.empty())) {
     context_.cleaners.post("reading certificates", [&keyring = context_.keyring] { keyring.verifier(); });
   }
+  if (all.is_deterministic()) suit_logical_clock(settings, environment_, supplies_);
   gate_.set_policy(std::make_shared<const gateway::Policy>(std::move(policy)));
   if (settings.empty()) return;
   const std::string bundle = join_path(home::kNetworkFiles, "ca.pem");

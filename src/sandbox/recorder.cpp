@@ -446,19 +446,19 @@ Task<> Recorder::tick() {
 }
 
 Task<> Recorder::rest() {
-  if (abandoned_ || closed_ || !tracker_ || options_.only_compares) co_return;
+  if (abandoned_ || closed_ || !tracker_) co_return;
   alone_ = true;
   if (options_.is_automatic && admissions_ != rested_at_) co_await capture(unclaimed(), nullptr, raise_bar());
   rested_at_ = admissions_;
   const auto turn = co_await turns_.enter();
   if (!tracker_ || !tracker_->is_awake()) co_return;
   may_lag_ = !deferral_.empty();
-  const auto save = [&] { tracker_->rest(); };
+  const auto save = [&] { options_.is_disposable ? tracker_->forget() : tracker_->rest(); };
   const auto note = [&](store::Checkpoints& checkpoints) {
     checkpoints.set_seen(options_.sandbox, settled_->hash());
   };
   // Both only spare the next look some reading.
-  if (settled_->hash() != head_.tree) co_await attempt(context_.vault.query(note));
+  if (settled_->hash() != head_.tree && !options_.is_disposable) co_await attempt(context_.vault.query(note));
   co_await attempt(context_.vault.workers().run(save));
 }
 

@@ -37,6 +37,7 @@ class Recorder {
     // Its kernel keeps files open, so what was written through a mapping may have raised no event.
     bool holds_files = false;
     bool is_recorded = false;
+    bool is_disposable = false;  // as in isolation::MachineSpec
   };
 
   // Keeps looks and writers out while it lives.

@@ -36,7 +36,8 @@ Recorder::Options Sandbox::recorder_options() const {
                             .disk_limit = settings_.limits.disk.value_or(kMaxSize),
                             .excluded = {"/dev", "/proc", "/run", "/sys"},
                             .holds_files = capabilities().has_own_kernel,
-                            .is_recorded = settings_.recording != nullptr};
+                            .is_recorded = settings_.recording != nullptr,
+                            .is_disposable = settings_.throwaway};
   for (const isolation::Mount& mount : settings_.all_mounts()) options.excluded.insert(mount.guest);
   return options;
 }

@@ -44,9 +44,9 @@ void Tracker::wake(const image::Image& image) {
   if (!has_stamps) hint_all();
   finder_.emplace(vault_.watcher(), tiers_.upper_directories(subject_.directory, image),
                   store::kMaxTreeDepth);
-  Rollback forget{[&] { finder_.reset(); }};
+  Rollback undo{[&] { finder_.reset(); }};
   if (has_stamps && !finder_->load(std::string_view(saved).substr(heading.size()))) hint_all();
-  forget.dismiss();
+  undo.dismiss();
 }
 
 void Tracker::rest() {
@@ -54,6 +54,10 @@ void Tracker::rest() {
     write_file(AT_FDCWD, join_path(subject_.directory, kStamps), tree_.hash().hex() + "\n" + finder_->save(),
                0600);
   }
+  forget();
+}
+
+void Tracker::forget() {
   finder_.reset();
   hints_ = {};
   has_hints_ = false;

@@ -61,6 +61,8 @@ class Tracker {
   void look(const Look& look);
   // Frees its memory and its watches, and leaves what it knows in the directory.
   void rest();
+  // The same, for upper directories that the next machine may not have.
+  void forget();
 
  private:
   void wake(const image::Image& image);

@@ -248,7 +248,8 @@ class Box:
         kinds = ("mnt", "pid", "net", "user")
         # It prints nothing that differs from one machine to the next, so that it replays.
         script = "".join(
-            f"it=$(readlink /proc/self/ns/{kind}); [ $it != '{os.readlink(f'/proc/self/ns/{kind}')}' ]; " for kind in kinds
+            f"it=$(readlink /proc/self/ns/{kind}); [ $it != '{os.readlink(f'/proc/self/ns/{kind}')}' ]; "
+            for kind in kinds
         )
         assert self.sh(script + "stat -L -f -c %t / /bin").split() == [OVERLAYFS_MAGIC] * 2
 

@@ -71,7 +71,9 @@ def test_a_hundred_runs_are_identical_and_differ_by_seed_and_without_the_flag(cu
 
 @pytest.mark.every_user
 def test_a_job_gets_what_its_place_in_the_history_says(box):
-    script = f"{RANDOM}; date +%s.%N; echo $$ $PPID; uname -n; cat /etc/machine-id; touch new; ls -ali --full-time . /tmp"
+    script = (
+        f"{RANDOM}; date +%s.%N; echo $$ $PPID; uname -n; cat /etc/machine-id; touch new; ls -ali --full-time . /tmp"
+    )
     box.sh("mkdir -p a/b; echo x > a/b/c; touch /tmp/gone; rm /tmp/gone")
     box.cubby("checkpoint", "box", "before")
     first, second = box.sh(script), box.sh(script)
@@ -107,7 +109,8 @@ readings = [time.monotonic_ns() for _ in range(2000)]
 readings.append(int(subprocess.check_output(["python3", "-c", "import time; print(time.monotonic_ns())"])))
 readings.append(time.monotonic_ns())
 print(int(time.time()), time.time() < time.time() and readings == sorted(set(readings)))
-for wait in (lambda: time.sleep(0.05), lambda: select.select([], [], [], 0.05), lambda: threading.Event().wait(0.05), recv,
+for wait in (lambda: time.sleep(0.05), lambda: select.select([], [], [], 0.05), recv,
+             lambda: threading.Event().wait(0.05),
              lambda: asyncio.run(asyncio.sleep(0.05)), lambda: signal.sigtimedwait([signal.SIGUSR1], 0.05), alarm, spin,
              lambda: subprocess.run(["sleep", "0.05"]), lambda: expires(subprocess.run, ["sleep", "60"], timeout=0.05)):
     began = time.monotonic(); wait(); print(round(time.monotonic() - began, 2))
@@ -130,6 +133,9 @@ def test_files_have_logical_times_by_which_make_works(box, needs):
     assert box.sh("stat -c %Y in out").split() == [str(EPOCH + 30)] * 2
     assert box.sh("touch -d @1000 in; mkdir d; touch -d @2000 d; stat -c %Y in d").split() == ["1000", "2000"]
     assert box.sh("touch a; touch b; [ b -nt a ]; touch a; [ a -nt b ] && echo ordered") == "ordered\n"
+    kept_open = "exec 3>log; echo a >&3; touch ref; sleep 0.1; echo b >&3; exec 3>&-"
+    box.sh(kept_open)
+    assert box.sh("ls -t log ref") == "log\nref\n"
 
 
 def test_inode_numbers_tell_files_apart_through_links_renames_and_reuse(box):
@@ -175,10 +181,16 @@ def read():
 os.chdir("/dev"); device = os.open("urandom", os.O_RDONLY)
 os.write(asked[1], b"x"); thread.join()
 copy = os.dup(device); os.close(device)
-parts = [bytearray(3), bytearray(5)]; os.readv(copy, parts); print(b"".join(parts).hex(), os.pread(copy, 8, 0).hex(), flush=True)
+parts = [bytearray(3), bytearray(5)]; os.readv(copy, parts)
+print(b"".join(parts).hex(), os.pread(copy, 8, 0).hex(), flush=True)
 subprocess.run("head -c 3000000 | sha256sum", shell=True, stdin=copy)
 """
-    assert cubby.json("run", "--deterministic", "--repeat", "5", "--", "python3", "-c", program)["outcomes"][0]["exit_code"] == 0
+    assert (
+        cubby.json("run", "--deterministic", "--repeat", "5", "--", "python3", "-c", program)["outcomes"][0][
+            "exit_code"
+        ]
+        == 0
+    )
 
 
 @pytest.mark.every_user
@@ -191,8 +203,8 @@ def test_tracing_gives_a_job_no_power_and_leaves_jobs_as_they_are(box):
     assert "cannot enter" in box.exec("true", options=["-w", "/none"], code=125).stderr
     assert box.sh("echo 'echo plain' > script; chmod +x script; cat", input="in") == "in"
     assert box.exec("./script").stdout == "plain\n"
-    stopped = "sleep 60 & kill -STOP $!; until grep -qi 'State:.t' /proc/$!/status; do :; done; kill $!; kill -CONT $!; wait $!"
-    assert box.result(stopped)["exit_code"] == 143
+    stopped = "sleep 60 & kill -STOP $!; until grep -qi 'State:.t' /proc/$!/status; do :; done"
+    assert box.result(f"{stopped}; kill $!; kill -CONT $!; wait $!")["exit_code"] == 143
     job = box.result("setsid sleep 600 & echo started")["job"]
     eventually(lambda: box.count("sleep") == 1, "the process that was left behind")
     box.cubby("kill", "box", job)
@@ -202,7 +214,19 @@ def test_tracing_gives_a_job_no_power_and_leaves_jobs_as_they_are(box):
 def test_a_job_of_another_user_is_fixed_too(cubby):
     if cubby.status()["single_id"]:
         pytest.skip("a sandbox has only root here")
-    report = cubby.json("run", "--seed", "3", "--repeat", "3", "-u", "user", "--", "sh", "-ec", f"id -u; {RANDOM}; mktemp; cat /proc/uptime")
+    report = cubby.json(
+        "run",
+        "--seed",
+        "3",
+        "--repeat",
+        "3",
+        "-u",
+        "user",
+        "--",
+        "sh",
+        "-ec",
+        f"id -u; {RANDOM}; mktemp; cat /proc/uptime",
+    )
     assert report["outcomes"][0]["stdout"].startswith("1000\n")
     assert report["outcomes"][0]["exit_code"] == 0
 

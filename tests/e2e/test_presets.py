@@ -93,9 +93,11 @@ def apt(world, needs, workdir):
         dpkg-deb -b demo repo/demo.deb; cd repo; dpkg-scanpackages . > Packages
         sum=$(sha256sum < Packages | cut -c-64)
         printf 'Date: %s\\nSHA256:\\n %s %s Packages\\n' "$(date -Ru)" $sum $(wc -c < Packages) > Release
+        sed -i "1a Valid-Until: $(date -Ru -d tomorrow)" Release
         export GNUPGHOME=$PWD/../gpg
         trap 'gpgconf --kill gpg-agent' EXIT
-        gpg --batch --passphrase '' --quick-gen-key test ed25519; gpg --clearsign -o InRelease Release
+        gpg --batch --passphrase '' --quick-gen-key test ed25519 default never
+        gpg --clearsign -o InRelease Release
         gpg --export > ../etc/trusted.gpg.d/test.gpg
     """
     subprocess.run(["sh", "-ec", script], cwd=workdir, check=True, capture_output=True)
@@ -123,6 +125,13 @@ def test_apt_installs_from_a_signed_mirror_that_redirects(online, workdir, apt, 
     assert box.sh("(apt-get update && apt-get install -y cubby-demo) >&2; cat /usr/share/cubby-demo") == "installed\n"
     assert [job["denied"] for job in online.json("jobs", "box")] == [[], []]
     assert_no_credential(box, workdir)
+
+
+def test_apt_installs_in_a_deterministic_sandbox_whose_date_is_not_the_mirrors(online, apt):
+    script = "(apt-get update && apt-get install -y cubby-demo) >&2; cat /usr/share/cubby-demo"
+    assert (
+        online("run", "--deterministic", "--allow", "@apt", "--", "sh", "-ec", script, env=apt).stdout == "installed\n"
+    )
 
 
 @pytest.mark.parametrize("user", ["one id"])

@@ -6,6 +6,7 @@ import json
 import os
 import random
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +41,9 @@ def changing(request):
 
 
 def streamed(request):
-    request.answer(headers={"Content-Length": None, "Transfer-Encoding": "chunked", "Content-Type": "text/event-stream"})
+    request.answer(
+        headers={"Content-Length": None, "Transfer-Encoding": "chunked", "Content-Type": "text/event-stream"}
+    )
     for data in [f"data: {os.urandom(4).hex()}\n\n".encode() for _ in range(5)] + [b""]:
         request.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
@@ -92,7 +95,14 @@ def test_twenty_steps_with_an_install_and_a_changing_api_replay_in_another_home_
     assert len(answers) == 3
 
     history, requests = box.history(), len(api.requests)
-    assert replay(online) | {"summary": ""} == {"identical": True, "steps": 20, "matched": 20, "divergence": None, "warnings": [], "summary": ""}
+    assert replay(online) | {"summary": ""} == {
+        "identical": True,
+        "steps": 20,
+        "matched": 20,
+        "divergence": None,
+        "warnings": [],
+        "summary": "",
+    }
     assert len(api.requests) == requests
     take_down(api)
     take_down(index)
@@ -120,8 +130,13 @@ def test_a_changed_input_is_found_at_the_step_that_reads_it(cubby, workdir):
     write(workdir, {"data": "one\ntoo\n"})
     found = replay(cubby, code=1)["divergence"]
     assert (found["step"], found["command"][-1], found["cause"]) == (3, "cp /in/data copy", "changed_input")
-    assert found["differences"] == [{"aspect": "file", "path": "/workspace/copy", "line": 2, "expected": "two", "found": "too"}]
-    assert "/workspace/copy, line 2\n    recorded: two\n    replayed: too\nLikely cause" in cubby("replay", "box", code=1).stdout
+    assert found["differences"] == [
+        {"aspect": "file", "path": "/workspace/copy", "line": 2, "expected": "two", "found": "too"}
+    ]
+    assert (
+        "/workspace/copy, line 2\n    recorded: two\n    replayed: too\nLikely cause"
+        in cubby("replay", "box", code=1).stdout
+    )
     assert replay(cubby, "box", "--ignore", "copy")["matched"] == 4
 
 
@@ -132,7 +147,12 @@ def test_a_step_that_races_is_found(cubby, needs):
         box.sh(script)
     report = replay(cubby, code=1)
     found = report["divergence"]
-    assert (report["matched"], found["step"], found["cause"], found["differences"][0]["aspect"]) == (2, 3, "race", "stdout")
+    assert (report["matched"], found["step"], found["cause"], found["differences"][0]["aspect"]) == (
+        2,
+        3,
+        "race",
+        "stdout",
+    )
     cubby("checkpoint", "box", "later")
     box.sh("date")
     assert replay(cubby, "box", "--from", "later")["matched"] == 1
@@ -147,10 +167,16 @@ def test_a_step_that_races_is_found(cubby, needs):
         ("--version", "https://nowhere.test", "a connection to nowhere.test", "nothing like it"),
     ],
 )
-def test_an_unrecorded_request_is_found_though_the_step_hides_it(online, api, workdir, request_then, request_now, shown, hint):
+def test_an_unrecorded_request_is_found_though_the_step_hides_it(
+    online, api, workdir, request_then, request_now, shown, hint
+):
     write(workdir, {"request": request_then})
     box = Box(online, "box", "--deterministic", "--allow", "api.test", "--mount", f"{workdir}:/in:ro")
-    for script in ("curl -sS https://api.test/now", "curl -s $(cat /in/request) >/dev/null || true", "curl -sS https://api.test/now"):
+    for script in (
+        "curl -sS https://api.test/now",
+        "curl -s $(cat /in/request) >/dev/null || true",
+        "curl -sS https://api.test/now",
+    ):
         box.sh(script)
     write(workdir, {"request": request_now})
     requests = len(api.requests)
@@ -200,13 +226,19 @@ def test_a_connection_that_is_not_http_is_carried_and_cannot_be_replayed(world, 
 
 def test_the_har_has_each_exchange_and_no_secret(online, api, workdir):
     binary = os.urandom(300)
-    api.pages["/echo"] = lambda request: request.answer(request.headers["X-Thing"].encode(), headers={"Set-Cookie": "session=s3cret"})
+    api.pages["/echo"] = lambda request: request.answer(
+        request.headers["X-Thing"].encode(), headers={"Set-Cookie": "session=s3cret"}
+    )
     api.pages["/binary"] = lambda request: request.answer(binary)
-    api.pages["/packed"] = lambda request: request.answer(gzip.compress(b"plain text"), headers={"Content-Encoding": "gzip"})
+    api.pages["/packed"] = lambda request: request.answer(
+        gzip.compress(b"plain text"), headers={"Content-Encoding": "gzip"}
+    )
     online("secret", "set", "TOKEN", "--host", "api.test", input=SECRET)
     box = Box(online, "box", "--record", "--secret", "TOKEN")
     box.sh('curl -sS -H "X-Thing: $TOKEN" -H "Authorization: Bearer typed-in" -d a=1 "https://api.test/echo?q=x%20y"')
-    events = box.sh("curl -sS https://api.test/events; curl -sS -o a -o b https://api.test/binary https://api.test/packed")
+    events = box.sh(
+        "curl -sS https://api.test/events; curl -sS -o a -o b https://api.test/binary https://api.test/packed"
+    )
     assert api.requests[0]["headers"]["X-Thing"] == SECRET
 
     online("export", "box", workdir / "box.har", "--har")
@@ -261,7 +293,39 @@ def test_background_jobs_services_and_kills_replay(cubby, needs):
     assert box.sh("curl -sS localhost:8000/heard") == "hello\n"
     report = replay(cubby)
     assert (report["steps"], report["matched"]) == (6, 5)
-    assert report["warnings"] == ["step 4 is not compared, since it was killed; the replay goes on from the files that it left"]
+    assert report["warnings"] == [
+        "step 4 is not compared, since it was killed; the replay goes on from the files that it left"
+    ]
+
+
+def test_files_are_compared_beside_a_job_that_never_ends(cubby):
+    box = Box(cubby, "box", "--record")
+    cubby("checkpoint", "box", "idle")
+    box.detach("sleep 600")
+    assert cubby("replay", "box", "--from", "idle", code=1).stdout == "No step could be compared.\n"
+    box.sh("od -N8 /dev/urandom > noise")
+    assert replay(cubby, code=1)["divergence"]["differences"][0]["path"] == "/workspace/noise"
+
+
+def test_a_change_that_is_no_longer_sent_is_found(online, api, workdir):
+    write(workdir, {"sends": ""})
+    box = Box(online, "box", "--deterministic", "--allow", "api.test", "--mount", f"{workdir}:/in:ro")
+    box.sh("[ ! -e /in/sends ] || curl -sS -d x https://api.test/now >/dev/null")
+    (workdir / "sends").unlink()
+    (difference,) = replay(online, code=1)["divergence"]["differences"]
+    assert (difference["found"], "not sent again" in difference["expected"]) == ("POST https://api.test/now", True)
+
+
+def test_a_restart_does_not_make_a_replay_read_the_whole_image(fresh):
+    box = Box(fresh, "box", "--deterministic")
+    box.sh("touch a")
+    fresh("stop", "box")
+    box.sh("touch b")
+    counters = Path(f"/proc/{fresh.status()['pid']}/io")
+    before = int(counters.read_text().split()[1])
+    for _ in range(5):
+        assert replay(fresh)["matched"] == 3
+    assert int(counters.read_text().split()[1]) - before < 100 << 20
 
 
 def test_a_replay_changes_no_mount_and_no_volume(cubby, workdir):
@@ -321,18 +385,24 @@ def test_an_environment_replays_with_its_mocks(cubby, workdir, needs):
 
 def test_repeat_tells_a_flaky_command_from_a_steady_one(cubby, workdir):
     write(workdir, {"given": "text\n"})
-    steady = cubby("run", "--repeat", "3", "--copy", workdir, "--", "sh", "-c", "cat given - > new; cat new; exit 4", input="more")
+    steady = cubby(
+        "run", "--repeat", "3", "--copy", workdir, "--", "sh", "-c", "cat given - > new; cat new; exit 4", input="more"
+    )
     assert steady.stdout == "Identical: 3 runs, with exit code 4.\n"
 
     flaky = ["--", "bash", "-c", "echo $((coin = SRANDOM % 2)) > coin; exit $coin"]
     report = cubby.json("run", "--repeat", "40", *flaky, code=1)
     first, second = report["outcomes"]
     assert sorted(first["runs"] + second["runs"]) == list(range(1, 41))
-    assert [(one["aspect"], one["path"]) for one in second["differences"]] == [("status", None), ("file", "/workspace/coin")]
+    assert [(one["aspect"], one["path"]) for one in second["differences"]] == [
+        ("status", None),
+        ("file", "/workspace/coin"),
+    ]
     assert cubby.json("run", "--repeat", "10", "--deterministic", *flaky)["identical"]
     noise = ["--repeat", "12", "--", "sh", "-c", "od -N8 /dev/urandom > /tmp/noise"]
     assert cubby.json("run", *noise, code=1)["other_runs"] == 2
     assert cubby.json("run", "--ignore", "/tmp", *noise)["identical"]
+    assert cubby.json("run", "--repeat", "2", "--ignore-output", "--", "od", "-N8", "/dev/urandom")["identical"]
     assert cubby.names() == []
 
 

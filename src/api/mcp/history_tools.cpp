@@ -3,7 +3,6 @@
 
 #include "api/mcp/tools.hpp"
 #include "api/native/replay_views.hpp"
-#include "api/native/requests.hpp"
 #include "engine/past.hpp"
 
 namespace cubby::api::mcp {

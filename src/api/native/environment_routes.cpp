@@ -100,7 +100,7 @@ Task<> list_checkpoints(Call& call) {
 
 Task<> make_checkpoint(Call& call) {
   JsonInput json = co_await call.read_json();
-  std::string label = read_label(json);
+  const std::string label = read_label(json);
   const bool with_memory = json.flag("memory");
   json.expect_no_more();
   const EnvironmentPtr environment = environment_of(call);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/fs.hpp"
+
 namespace cubby::api {
 namespace {
 
@@ -42,8 +44,9 @@ std::string summary_of(const engine::ReplayReport& report) {
     if (report.steps == 0) return "There is no step to replay.\n";
     if (report.matched == report.steps)
       return fmt::format("Identical: {} replayed.\n", count_of(report.steps, "step"));
-    return fmt::format("No difference in the {} of {} that could be compared.\n", report.matched,
-                       count_of(report.steps, "step"));
+    if (report.matched == 0) return "No step could be compared.\n";
+    return fmt::format("Identical: {} replayed; {} more could not be compared.\n",
+                       count_of(report.matched, "step"), report.steps - report.matched);
   }
   const engine::Divergence& found = *report.divergence;
   return fmt::format("Step {}{}{} differs: {}\n{}Likely cause: {}.\n", found.step,
@@ -76,10 +79,20 @@ std::string summary_of(const engine::RepeatReport& report, std::uint64_t runs) {
 
 }  // namespace
 
+engine::Ignored read_ignored(JsonInput& json) {
+  engine::Ignored ignored{.paths = json.strings("ignore"), .output = json.flag("ignore_output")};
+  if (ignored.paths.size() > 1000) fail(Errc::too_large, "'ignore' may have 1000 paths");
+  for (std::string& path : ignored.paths) path = normal_path(sandbox::sandbox_path(path));
+  return ignored;
+}
+
 Json replay_view(const engine::ReplayReport& report) {
-  Json view{{"identical", !report.divergence}, {"steps", report.steps},
-            {"matched", report.matched},       {"divergence", nullptr},
-            {"warnings", report.warnings},     {"summary", summary_of(report)}};
+  Json view{{"identical", !report.divergence && (report.matched > 0 || report.steps == 0)},
+            {"steps", report.steps},
+            {"matched", report.matched},
+            {"divergence", nullptr},
+            {"warnings", report.warnings},
+            {"summary", summary_of(report)}};
   if (const auto& found = report.divergence) {
     view["divergence"] = {{"service", text_or_null(found->service)},
                           {"step", found->step},

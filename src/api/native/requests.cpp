@@ -1,6 +1,5 @@
 #include "api/native/requests.hpp"
 
-#include "base/fs.hpp"
 #include "build/pull.hpp"
 #include "engine/first_files.hpp"
 #include "sandbox/recording.hpp"
@@ -104,13 +103,6 @@ std::shared_ptr<const sandbox::Recording> read_recording(JsonInput& json) {
   if (json.flag("deterministic")) recording.seed = recording.seed.value_or(0);
   if (!json.flag("record") && !recording.seed) return nullptr;
   return std::make_shared<const sandbox::Recording>(std::move(recording));
-}
-
-std::vector<std::string> read_ignored(JsonInput& json) {
-  std::vector<std::string> paths = json.strings("ignore");
-  if (paths.size() > 1000) fail(Errc::too_large, "'ignore' may have 1000 paths");
-  for (std::string& path : paths) path = normal_path(sandbox::sandbox_path(path));
-  return paths;
 }
 
 sandbox::Service read_service(JsonInput& json) {

@@ -23,8 +23,7 @@ Task<build::ImagePtr> read_image(JsonInput& json, const Call& call);
 sandbox::NetworkSettings read_network(JsonInput& json, const Call& call);
 // From `record`, `deterministic` and `seed`. Null if none of them is given.
 std::shared_ptr<const sandbox::Recording> read_recording(JsonInput& json);
-// The member `ignore`, as normal paths.
-std::vector<std::string> read_ignored(JsonInput& json);
+
 sandbox::Service read_service(JsonInput& json);
 // Nothing, or none, if the member is missing.
 std::optional<Millis> read_duration(JsonInput& json, const std::string& key);

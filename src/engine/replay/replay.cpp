@@ -18,7 +18,7 @@ constexpr Millis kForkTtl = std::chrono::hours(24);
 
 class Performance {
  public:
-  Performance(Engine& engine, build::Order order, std::vector<std::string> ignored)
+  Performance(Engine& engine, build::Order order, Ignored ignored)
       : engine_(engine), order_(std::move(order)), ignored_(std::move(ignored)) {}
 
   Stage& add(SandboxPtr sandbox) {
@@ -94,7 +94,7 @@ class Performance {
 
   Engine& engine_;
   build::Order order_;
-  std::vector<std::string> ignored_;
+  Ignored ignored_;
   ReplayReport report_;
   std::list<Stage> stages_;
 };

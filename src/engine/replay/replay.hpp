@@ -9,7 +9,7 @@ namespace cubby::engine {
 
 struct ReplayRequest {
   std::optional<std::string> from;  // by default, where the recording begins
-  std::vector<std::string> ignored;
+  Ignored ignored;
 };
 
 struct Divergence {
@@ -45,7 +45,7 @@ struct RepeatRequest {
   sandbox::Command command;
   std::string input;
   std::uint64_t runs = 2;
-  std::vector<std::string> ignored;
+  Ignored ignored;
 };
 
 struct RepeatReport {

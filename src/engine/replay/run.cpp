@@ -19,7 +19,9 @@ std::string excerpt(std::string_view text, std::size_t at) {
   constexpr std::size_t kLength = 200;
   if (at >= text.size() && (text.empty() || text.ends_with('\n'))) return "(nothing more)";
   const std::size_t line = at == 0 ? 0 : text.rfind('\n', at - 1) + 1;
-  const std::size_t start = std::max(line, at - std::min(at, kBefore));
+  std::size_t start = std::max(line, at - std::min(at, kBefore));
+  while (start < at && (static_cast<unsigned char>(text[start]) & 0xC0U) == 0x80U)
+    ++start;  // in mid-character
   const std::string_view rest = text.substr(start, text.find('\n', at) - start);
   return fmt::format("{}{}{}", start > line ? "..." : "", printable(rest.substr(0, kLength)),
                      rest.size() > kLength ? "..." : "");
@@ -123,9 +125,9 @@ Task<Discrepancies> compare(sandbox::Vault& vault, image::Ground ground, const R
   const replay::Outcome& now = found.outcome;
   if (then.status != now.status || then.exit_code != now.exit_code)
     all.listed.push_back({.aspect = "status", .expected = describe(then), .found = describe(now)});
-  if (then.out != now.out)
+  if (then.out != now.out && !scope.ignored.output)
     all.listed.push_back(compare_output("stdout", expected.out, then.out, found.out, now.out));
-  if (then.err != now.err)
+  if (then.err != now.err && !scope.ignored.output)
     all.listed.push_back(compare_output("stderr", expected.err, then.err, found.err, now.err));
   if (!expected.files || !found.files) co_return all;
 
@@ -134,7 +136,7 @@ Task<Discrepancies> compare(sandbox::Vault& vault, image::Ground ground, const R
     const auto covers = [path = normal_path(difference.path)](const std::string& ignored) {
       return is_within(path, ignored);
     };
-    if (std::ranges::any_of(scope.ignored, covers) || differs_only_in_time(difference)) return;
+    if (std::ranges::any_of(scope.ignored.paths, covers) || differs_only_in_time(difference)) return;
     if (all.listed.size() < room) return all.listed.push_back(compare_file(difference));
     ++all.more_files;
   };

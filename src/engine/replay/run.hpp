@@ -47,10 +47,15 @@ struct Discrepancies {
   std::uint64_t more_files = 0;
 };
 
-// Which files count.
+// What a user does not want compared.
+struct Ignored {
+  std::vector<std::string> paths;  // normal, each with all beneath it
+  bool output = false;
+};
+
 struct Scope {
-  std::string top = "/";
-  std::vector<std::string> ignored;  // normal paths, each with all beneath it
+  std::string top = "/";  // of the files that count
+  Ignored ignored;
 };
 
 // Files are compared if both have them: by kind, permissions and contents, and not by time.

@@ -62,7 +62,7 @@ void require_recording(const Sandbox& sandbox) {
        sandbox.record().name);
 }
 
-Stage::Stage(Engine& engine, SandboxPtr original, std::vector<std::string> ignored, ReplayReport& report)
+Stage::Stage(Engine& engine, SandboxPtr original, Ignored ignored, ReplayReport& report)
     : engine_(engine), original_(std::move(original)), ignored_(std::move(ignored)), report_(report) {}
 
 Task<std::string> Stage::prepare(std::optional<std::string> from) {
@@ -132,6 +132,12 @@ void Stage::pair_up() {
   }
   std::erase_if(steps_, [](const auto& step) {
     return step.second.end != nullptr && step.second.end->entry.outcome.was_refused;
+  });
+}
+
+bool Stage::has_running(bool is_compared) const {
+  return std::ranges::any_of(steps_, [&](const auto& step) {
+    return step.second.runner && step.second.is_compared() == is_compared;
   });
 }
 
@@ -218,9 +224,10 @@ Task<> Stage::begin(Step& step) {
 
   if (step.end == nullptr) warn(step, "has not ended, and is not compared");
   if (step.end != nullptr && !step.end->entry.outcome.disturbance.empty() && !step.overlaps) co_return;
+  const bool has_steps = has_running(/*is_compared=*/true) || has_running(/*is_compared=*/false);
   // What runs in the background had this long to get ready.
   if (entry.command.had_company && last_time_us_ != 0 && entry.time_us > last_time_us_ &&
-      (running_ > 0 || fork_->settings().services.empty())) {
+      (has_steps || fork_->settings().services.empty())) {
     Condition never;
     co_await never.wait_until(Clock::now() + std::chrono::microseconds(std::min<std::uint64_t>(
                                                  entry.time_us - last_time_us_, kLongestPause.count())));
@@ -238,7 +245,6 @@ Task<> Stage::begin(Step& step) {
   }
   step.job = runner->job();
   step.runner = std::move(runner);
-  ++running_;
 }
 
 Task<> Stage::give_input(sandbox::Job& job, const Item& end) const {
@@ -272,10 +278,10 @@ Task<std::optional<Divergence>> Stage::conclude(Step& step) {
   if (const std::unique_ptr<Runner> runner = std::move(step.runner)) {
     if (was_disturbed) runner->kill();
     run = co_await runner->finish();
-    --running_;
   }
   // While others run, the files are theirs too, and are compared when the last has ended.
-  const auto tree = end.has_tree && running_ == 0 ? trees_.find(end.tree) : trees_.end();
+  const bool is_last = !has_running(/*is_compared=*/true);
+  const auto tree = end.has_tree && is_last ? trees_.find(end.tree) : trees_.end();
   if (was_disturbed) {
     warn(step, fmt::format("is not compared, since {}; the replay goes on from the files that it left",
                            end.outcome.disturbance));
@@ -290,20 +296,29 @@ Task<std::optional<Divergence>> Stage::conclude(Step& step) {
     recorded.err = script_->read(*step.end, replay::kStderr, replay::Transcript::kKept);
   };
   co_await engine_.vault().workers().run(read);
-  if (tree == trees_.end() && running_ == 0)
+  if (tree == trees_.end() && is_last)
     warn(step, "has no checkpoint of its own, so its files are not compared");
   if (tree != trees_.end()) {
     recorded.files = tree->second;
     run.files = co_await fork_->present();
   }
-  // Services write their logs and data whenever they please.
-  const Scope scope{.top = fork_->settings().services.empty() ? "/" : sandbox::kWorkspace,
-                    .ignored = ignored_};
+  // Servers write their logs and data whenever they please.
+  const bool has_servers = !fork_->settings().services.empty() || has_running(/*is_compared=*/false);
+  const Scope scope{.top = has_servers ? sandbox::kWorkspace : "/", .ignored = ignored_};
   Divergence divergence{.service = service_,
                         .step = end.step,
                         .command = sandbox::abridged(step.start->entry.command.start.argv)};
   divergence.discrepancies = co_await compare(engine_.vault(), fork_->ground(), recorded, run, scope);
   if (!step.refusal.empty()) divergence.discrepancies.listed.front().found = step.refusal;
+  // With company, it may yet come.
+  const auto next = steps_.upper_bound(end.step);
+  if (!step.start->entry.command.had_company &&
+      (next == steps_.end() || !next->second.start->entry.command.had_company)) {
+    if (const std::string unsent = playback_->unsent(end.step, end.time_us); !unsent.empty())
+      divergence.discrepancies.listed.push_back({.aspect = "request",
+                                                 .expected = "it is in the recording, and was not sent again",
+                                                 .found = printable(unsent)});
+  }
   explain(step, run, divergence);
   co_return divergence;
 }

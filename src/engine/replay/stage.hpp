@@ -17,7 +17,7 @@ class Stage {
  public:
   using Item = replay::Script::Item;
 
-  Stage(Engine& engine, SandboxPtr original, std::vector<std::string> ignored, ReplayReport& report);
+  Stage(Engine& engine, SandboxPtr original, Ignored ignored, ReplayReport& report);
 
   // Reads the recording from that checkpoint to the present, and returns the checkpoint's id.
   Task<std::string> prepare(std::optional<std::string> from);
@@ -44,9 +44,13 @@ class Stage {
     std::unique_ptr<Runner> runner;
     std::shared_ptr<sandbox::Job> job;
     std::string refusal;
+
+    bool is_compared() const { return end != nullptr && end->entry.outcome.disturbance.empty(); }
   };
 
   void pair_up();
+  // The steps that run now, and will be compared; or else those that will not.
+  bool has_running(bool is_compared) const;
   void warn(const Step& step, std::string_view text) const;
   Task<> begin(Step& step);
   Task<> give_input(sandbox::Job& job, const Item& end) const;
@@ -59,7 +63,7 @@ class Stage {
   Engine& engine_;
   SandboxPtr original_;
   std::string service_;
-  std::vector<std::string> ignored_;
+  Ignored ignored_;
   ReplayReport& report_;
   std::shared_ptr<const replay::Script> script_;
   std::shared_ptr<replay::Playback> playback_;
@@ -70,7 +74,7 @@ class Stage {
   SandboxPtr fork_;
   std::string surroundings_;
   bool has_booted_ = false;
-  std::size_t running_ = 0;
+
   std::uint64_t last_time_us_ = 0;
 };
 

@@ -8,7 +8,7 @@
 namespace cubby::guest::determinism {
 namespace {
 
-constexpr std::size_t kMostHeld = 256;
+constexpr std::size_t kMostHeld = 32;
 constexpr std::size_t kMostChosen = 100'000;
 
 bool set_time(int dir, const char* name, Nanos time) {
@@ -70,10 +70,9 @@ Nanos FileTimes::time_of(const struct stat& status, Home home, const std::functi
 
 void FileTimes::note_written(Fd file, const struct stat& status) {
   forget(status);
+  stamp_written();
   written_.push_back({.file = std::move(file), .id = id_of(status), .time = clock_.read_wall()});
-  if (written_.size() <= kMostHeld) return;
-  stamp_if_changed(written_.front());
-  written_.pop_front();
+  if (written_.size() > kMostHeld) written_.erase(std::ranges::min_element(written_, {}, &Written::time));
 }
 
 void FileTimes::note_chosen(const struct stat& status) {
@@ -93,12 +92,14 @@ Nanos FileTimes::stamp(Written& written) {
   return written.time;
 }
 
-void FileTimes::stamp_if_changed(Written& written) {
-  if (is_changed_by_job(from_timespec(stat_fd(written.file.get()).st_mtim))) stamp(written);
+void FileTimes::stamp_written() {
+  for (Written& written : written_) {
+    if (is_changed_by_job(from_timespec(stat_fd(written.file.get()).st_mtim))) stamp(written);
+  }
 }
 
-void FileTimes::stamp_all_written() {
-  for (Written& written : written_) stamp_if_changed(written);
+void FileTimes::let_go() {
+  stamp_written();
   written_.clear();
 }
 

@@ -27,7 +27,10 @@ class FileTimes {
   // The job has given the directory a time of its own choice.
   void note_chosen(const struct stat& status);
   void forget(const struct stat& status);
-  void stamp_all_written();
+  // Call it before the clock moves far. A file that is written again then gets a later time.
+  void stamp_written();
+  // The same, and holds no file any longer.
+  void let_go();
 
  private:
   struct Written {
@@ -39,7 +42,6 @@ class FileTimes {
 
   bool is_changed_by_job(Nanos time) const;
   Nanos stamp(Written& written);
-  void stamp_if_changed(Written& written);
 
   LogicalClock& clock_;
   Nanos start_;

@@ -84,7 +84,7 @@ class PtraceTracer final : public Tracer {
   }
 
   void conclude(wire::Exit& exit) override {
-    job_.times.stamp_all_written();
+    job_.times.let_go();
     exit.clock = static_cast<std::uint64_t>(job_.clock.latest().count());
     exit.was_parallel = was_parallel_;
   }
@@ -94,7 +94,7 @@ class PtraceTracer final : public Tracer {
   void drain() override {
     while (serve()) {
     }
-    job_.times.stamp_all_written();
+    job_.times.let_go();
   }
 
  private:

@@ -108,6 +108,7 @@ void on_nanosleep(Call& call) {
 void on_clock_nanosleep(Call& call) {
   const int clock = call.int_argument(0);
   if (clock < 0 || clock == CLOCK_PROCESS_CPUTIME_ID) return;
+  call.job.times.stamp_written();
   if ((call.argument(1) & TIMER_ABSTIME) != 0) return wait_until<2, 0>(call);
   sleep_for<2>(call);
 }
