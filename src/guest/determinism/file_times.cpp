@@ -53,7 +53,7 @@ Nanos FileTimes::time_of(const struct stat& status, Home home, const std::functi
   const Nanos time = from_timespec(status.st_mtim);
   const bool is_directory = S_ISDIR(status.st_mode);
   if (home == Home::shared) return time;
-  if (home == Home::made_up || !(is_directory || S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)))
+  if (home == Home::made_up || (!is_directory && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
     return start_;
   if (is_changed_by_job(time)) {
     const auto written = std::ranges::find(written_, id_of(status), &Written::id);
