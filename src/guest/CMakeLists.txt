@@ -11,6 +11,10 @@ cubby_folder(SOURCES account.cpp command.cpp door.cpp elevator.cpp file_details.
                      determinism/file_times.cpp determinism/logical_clock.cpp ${tracer}
              USES base tree wire)
 
+# For the linter's sake, where it is not built.
+add_library(cubby_no_tracer OBJECT EXCLUDE_FROM_ALL determinism/no_tracer.cpp)
+target_link_libraries(cubby_no_tracer PRIVATE cubby_guest)
+
 if(CUBBY_GUEST)
   add_custom_target(cubby-guest ALL COMMAND ${CMAKE_COMMAND} -E copy_if_different "${CUBBY_GUEST}"
                                             "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/cubby-guest")
