@@ -100,9 +100,9 @@ Task<std::string> Stage::prepare(std::optional<std::string> from) {
 
   const std::string other_image = co_await image_warning(vault, head.checkpoint);
   has_other_image_ = !other_image.empty();
-  has_gaps_ = replay::Position::parse(head.checkpoint.position).has_gaps;
+
   if (has_other_image_) report_.warnings.push_back(other_image);
-  if (has_gaps_)
+  if (replay::Position::parse(head.checkpoint.position).has_gaps)
     report_.warnings.push_back(
         fmt::format("the recording of {} reached its limit, and lacks some of what followed", name));
   co_return first->id;
@@ -223,7 +223,7 @@ Task<> Stage::begin(Step& step) {
   co_await set_surroundings(*step.start);
 
   if (step.end == nullptr) warn(step, "has not ended, and is not compared");
-  if (step.end != nullptr && !step.end->entry.outcome.disturbance.empty() && !step.overlaps) co_return;
+  if (step.end != nullptr && !step.is_compared() && !step.overlaps) co_return;
   const bool has_steps = has_running(/*is_compared=*/true) || has_running(/*is_compared=*/false);
   // What runs in the background had this long to get ready.
   if (entry.command.had_company && last_time_us_ != 0 && entry.time_us > last_time_us_ &&
@@ -273,11 +273,12 @@ Task<> Stage::take_files(const Entry& entry, std::vector<std::string> paths) {
 
 Task<std::optional<Divergence>> Stage::conclude(Step& step) {
   const Entry& end = step.end->entry;
-  const bool was_disturbed = !end.outcome.disturbance.empty();
+  const bool was_disturbed = !step.is_compared();
   Run run{.outcome = {.status = store::JobStatus::interrupted, .exit_code = 125}};
-  if (const std::unique_ptr<Runner> runner = std::move(step.runner)) {
-    if (was_disturbed) runner->kill();
-    run = co_await runner->finish();
+  if (step.runner) {
+    if (was_disturbed) step.runner->kill();
+    run = co_await step.runner->finish();
+    step.runner.reset();
   }
   // While others run, the files are theirs too, and are compared when the last has ended.
   const bool is_last = !has_running(/*is_compared=*/true);
@@ -295,7 +296,9 @@ Task<std::optional<Divergence>> Stage::conclude(Step& step) {
     recorded.out = script_->read(*step.end, replay::kStdout, replay::Transcript::kKept);
     recorded.err = script_->read(*step.end, replay::kStderr, replay::Transcript::kKept);
   };
-  co_await engine_.vault().workers().run(read);
+  // They are needed only to show a difference.
+  if (recorded.outcome.out != run.outcome.out || recorded.outcome.err != run.outcome.err)
+    co_await engine_.vault().workers().run(read);
   if (tree == trees_.end() && is_last)
     warn(step, "has no checkpoint of its own, so its files are not compared");
   if (tree != trees_.end()) {
@@ -309,7 +312,9 @@ Task<std::optional<Divergence>> Stage::conclude(Step& step) {
                         .step = end.step,
                         .command = sandbox::abridged(step.start->entry.command.start.argv)};
   divergence.discrepancies = co_await compare(engine_.vault(), fork_->ground(), recorded, run, scope);
-  if (!step.refusal.empty()) divergence.discrepancies.listed.front().found = step.refusal;
+  // An imported recording may claim the very status that stands for a refusal.
+  if (!step.refusal.empty() && !divergence.discrepancies.listed.empty())
+    divergence.discrepancies.listed.front().found = step.refusal;
   // With company, it may yet come.
   const auto next = steps_.upper_bound(end.step);
   if (!step.start->entry.command.had_company &&
@@ -367,7 +372,7 @@ void Stage::explain(const Step& step, const Run& run, Divergence& divergence) co
 
 void Stage::kill_steps() const {
   for (const auto& [number, step] : steps_) {
-    if (step.job && step.job->running()) step.job->task()->send(wire::Kill{});
+    if (step.runner) step.runner->kill();
   }
 }
 

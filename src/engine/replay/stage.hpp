@@ -70,7 +70,7 @@ class Stage {
   std::map<store::Hash, store::Pin> trees_;  // of its checkpoints; an entry may name any tree at all
   std::map<std::uint64_t, Step> steps_;
   bool has_other_image_ = false;
-  bool has_gaps_ = false;
+
   SandboxPtr fork_;
   std::string surroundings_;
   bool has_booted_ = false;
