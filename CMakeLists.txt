@@ -40,7 +40,7 @@ cubby_rows(
   "base"
   "tree async document"
   "wire http crypto"
-  "store guest cli"
+  "store guest isolate cli"
   "replay"
   "image gateway mock"
   "isolation snapshot"

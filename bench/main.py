@@ -18,6 +18,7 @@ import images
 import latency
 import mocks
 import sleep
+import tiers
 
 BENCHMARKS = {
     "run": latency.run,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "environment-forks": environments.environment_forks,
     "mock": mocks.mock,
     "determinism": determinism.determinism,
+    "tiers": tiers.tiers,
 }
 
 

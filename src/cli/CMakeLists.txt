@@ -6,7 +6,8 @@ cubby_folder(SOURCES autostart.cpp changes.cpp client.cpp commands.cpp commit_ex
                      history_commands.cpp job_commands.cpp network_commands.cpp output.cpp parser.cpp
                      presets/apt.cpp presets/formats.cpp presets/npm.cpp presets/pip.cpp presets/preset.cpp
                      project.cpp project_commands.cpp remote.cpp replay_commands.cpp requests.cpp sandbox_commands.cpp
-                     service_commands.cpp session.cpp setup.cpp sleep_commands.cpp store_commands.cpp terminal.cpp tools.cpp
+                     service_commands.cpp session.cpp setup.cpp sleep_commands.cpp store_commands.cpp terminal.cpp
+                     tiers.cpp tools.cpp
              USES base tree wire
              PUBLIC nlohmann_json::nlohmann_json
              PRIVATE CLI11::CLI11)

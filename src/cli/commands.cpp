@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cli/tiers.hpp"
+
 namespace cubby::cli {
 namespace {
 
@@ -12,7 +14,8 @@ constexpr Option kName{"NAME", "", "The sandbox"};
 constexpr Option kNames{"NAME", "", "The sandboxes", 0, kRepeats};
 constexpr Option kJob{"JOB", "", "The job's id, as `cubby jobs` shows it"};
 constexpr Option kJson{"--json", "", "Print JSON"};
-constexpr Option kMove{"--isolation", "TIER", "Move the files to this tier: container or gvisor"};
+constexpr Option kMove{"--isolation", "TIER",
+                       "Move the files to this tier: container, gvisor, microvm or isolate"};
 
 Options operator+(Options first, const Options& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -378,13 +381,15 @@ std::vector<Command> make_table() {
       {"--route", "HOST:PORT=ADDR:PORT", "Lead its connections to HOST:PORT there instead", 0, kRepeats},
       {"--secret", "NAME", "Give it this secret's placeholder, and allow the secret's hosts", 0, kRepeats}};
   const Options surroundings =
-      reaching + Options{{"--isolation", "TIER", "container, which shares this machine's kernel, or gvisor"},
-                         {"--memory", "SIZE", "Memory limit, such as 512M"},
-                         {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
-                         {"--pids", "N", "Limit on processes and threads"},
-                         {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
+      reaching +
+      Options{{"--isolation", "TIER", "container, gvisor, microvm or isolate; `cubby choose` helps"},
+              {"--memory", "SIZE", "Memory limit, such as 512M"},
+              {"--cpus", "N", "CPU limit, such as 2 or 0.5"},
+              {"--pids", "N", "Limit on processes and threads"},
+              {"--disk", "SIZE", "Limit on what the sandbox writes, such as 10G"}};
   const Options creating =
       Options{{"--image", "REF", "Start from this image, and pull it if need be (default: host)"},
+              {"--kernel", "FILE", "With --isolation microvm: boot this bzImage or vmlinux"},
               {"--copy", "DIR",
                "Copy DIR's contents to /workspace, without what .gitignore and .cubbyignore name"},
               {"--include", "GLOB", "With --copy: copy these although they are ignored", 0, kRepeats},
@@ -485,6 +490,7 @@ std::vector<Command> make_table() {
        {kJson},
        "cubby doctor",
        doctor_command},
+      choose_command(creating + environment),
       {"setup",
        "Do the one-time steps that some systems need; run it with sudo",
        {{"--user", "USER", "Set up for this user (default: the one who ran sudo)"},

@@ -13,6 +13,7 @@
 #include "base/walk.hpp"
 #include "cli/client.hpp"
 #include "cli/commands.hpp"
+#include "cli/tiers.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -59,6 +60,10 @@ bool uses_gvisor(const Json& daemon) {
 }
 
 std::string check_filter(const Json& daemon) {
+  if (daemon.value("default_isolation", "") == "microvm") {
+    expect(run_script("grep -c '^fuse.cubby / ' /proc/mounts"), "stdout", "1\n");
+    return "system calls go to the microVM's kernel";
+  }
   if (uses_gvisor(daemon)) {
     expect(run_script("grep -c ^Seccomp_filters /proc/self/status"), "stdout", "0\n");
     return "system calls go to gVisor's kernel";
@@ -145,28 +150,16 @@ std::string check_history(const Json& daemon) {
 }
 
 std::string check_kernel(const Json& daemon) {
-  if (daemon.value("default_isolation", "container") != "container")
-    return "sandboxes have a kernel of their own by default";
+  const std::string tier = daemon.value("default_isolation", "container");
+  if (is_emulated(daemon, tier))
+    fail(Errc::unsupported, "microVMs are emulated, which is no security boundary; use KVM, or gvisor");
+  if (tier != "container") return "sandboxes have a kernel of their own by default";
   fail(Errc::unsupported, "{}", kSharedKernel);
-}
-
-void require(const Json& daemon, const char* tier, const char* member) {
-  if (!daemon.contains("tiers"))
-    fail(Errc::unsupported, "the daemon is of an older release; run `cubby daemon stop`");
-  if (const Json& problem = daemon.at("tiers").at(tier).at(member); problem.is_string())
-    throw Error(Errc::unsupported, problem);
-}
-
-std::string check_gvisor(const Json& daemon) {
-  require(daemon, "gvisor", "problem");
-  expect(run_script("echo ok > /tmp/trial && cat /tmp/trial", {{"sandbox", {{"isolation", "gvisor"}}}}),
-         "stdout", "ok\n");
-  return "runsc runs a sandbox";
 }
 
 // A shell keeps a word that is in no file.
 std::string try_memory(const Json& daemon, const char* tier) {
-  require(daemon, tier, "memory_problem");
+  require_tier(daemon, tier, "memory_problem");
   const std::string target =
       sandbox_target(call("POST", "/v1/sandboxes", {{"isolation", tier}, {"ttl_ms", 120'000}}).at("name"));
   const Rollback remove{[&] { call("DELETE", target); }};
@@ -189,10 +182,6 @@ std::string check_criu(const Json& daemon) {
   return try_memory(daemon, "container");
 }
 
-std::string check_runsc(const Json& daemon) {
-  return try_memory(daemon, "gvisor");
-}
-
 constexpr auto kChecks = std::to_array<Check>({
     {"sandbox", true, check_sandbox},
     {"filter", true, check_filter},
@@ -207,9 +196,11 @@ constexpr auto kChecks = std::to_array<Check>({
     {"cpus limit", false, check_cpus},
     {"disk limit", false, check_disk},
     {"own kernel", false, check_kernel},
-    {"gvisor", false, check_gvisor},
-    {"gvisor sleep", false, check_runsc},
+    {"gvisor", false, [](const Json& daemon) { return try_tier(daemon, "gvisor"); }},
+    {"gvisor sleep", false, [](const Json& daemon) { return try_memory(daemon, "gvisor"); }},
     {"criu sleep", false, check_criu},
+    {"microvm", false, [](const Json& daemon) { return try_tier(daemon, "microvm"); }},
+    {"isolate", false, [](const Json& daemon) { return try_tier(daemon, "isolate"); }},
 });
 
 class Report {

@@ -16,6 +16,7 @@
 #include "base/units.hpp"
 #include "cli/client.hpp"
 #include "cli/mcp_exchange.hpp"
+#include "cli/tiers.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -152,7 +153,11 @@ void warn_of_shared_kernel(const Arguments& arguments) {
     for (const Json& pool : arguments.has("--pool") ? call_on(Fd(), "GET", "/v1/pools", "") : Json::array()) {
       if (pool.at("name") == arguments.get("--pool")) tier = pool.at("isolation");
     }
-    if (tier.empty()) tier = call_on(Fd(), "GET", "/v1/daemon", "").value("default_isolation", "container");
+    if (tier.empty() || tier == "microvm") {
+      const Json daemon = call_on(Fd(), "GET", "/v1/daemon", "");
+      if (tier.empty()) tier = daemon.value("default_isolation", "container");
+      if (is_emulated(daemon, tier)) say("microVMs are emulated here, which is no security boundary");
+    }
     if (tier == "container") say(kSharedKernel);
   } catch (const Error&) {
     return;  // the first call tells the model what is wrong

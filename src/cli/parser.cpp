@@ -173,7 +173,7 @@ std::optional<Arguments> parse(const Command& command, Words words) {
                                    in_quotes(extra)));
     }
   }
-  const bool has_own = arguments.has("--image") || arguments.has("--entrypoint");
+  const bool has_own = arguments.has("--image") || arguments.has("--entrypoint") || command.name == "choose";
   if (command.takes_command && arguments.command.empty() && !has_own) {
     throw UsageError("the command to run is missing; put it after --");
   }

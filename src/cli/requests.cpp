@@ -164,8 +164,9 @@ Json network_request(const Arguments& arguments, const std::vector<std::string>&
 
 std::optional<std::string> tier_option(const Arguments& arguments) {
   const auto tier = arguments.find("--isolation");
-  if (tier && *tier != "container" && *tier != "gvisor")
-    throw UsageError(fmt::format("--isolation: {} is not a tier; use container or gvisor", in_quotes(*tier)));
+  if (tier && std::ranges::count(kTiers, *tier) == 0)
+    throw UsageError(fmt::format("--isolation: {} is not a tier; use container, gvisor, microvm or isolate",
+                                 in_quotes(*tier)));
   return tier;
 }
 
@@ -255,6 +256,8 @@ Json sandbox_request(const Arguments& arguments) {
   });
   each(arguments, "--idle",
        [&](const std::string& value) { request["idle_ms"] = parse_idle(value).count(); });
+  each(arguments, "--kernel",
+       [&](const std::string& path) { request["kernel"] = text(real_path(path), path); });
   if (const auto pool = arguments.find("--pool")) request["pool"] = printable(*pool);
   if (const auto space = arguments.find("--state")) request["space"] = printable(*space);
   if (arguments.has("--no-history")) request["history"] = false;

@@ -8,6 +8,8 @@
 
 namespace cubby::cli {
 
+inline constexpr std::array kTiers{"container", "gvisor", "microvm", "isolate"};
+
 // One name's failure does not spare the others. Returns the exit code.
 int for_each_name(const Arguments& arguments, const char* option,
                   const std::function<Json(const std::string&)>& act);

@@ -59,6 +59,8 @@ int inspect_command(const Arguments& arguments) {
   for (const char* key : {"name", "id", "state", "image", "isolation", "created", "expires", "space"}) {
     if (sandbox.at(key).is_string()) add(key, sandbox.at(key));
   }
+  if (sandbox.value("emulated", false)) add("emulated", "yes, which is no security boundary");
+  if (sandbox.value("kernel", Json()).is_string()) add("kernel", sandbox.at("kernel"));
   add("commands run", fmt::format("as {}, in {}", sandbox.at("user").get<std::string>(),
                                   sandbox.at("directory").get<std::string>()));
   const Millis idle(sandbox.value("idle_ms", Millis::rep{0}));

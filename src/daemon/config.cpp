@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/host.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "document/yaml.hpp"
 #include "sandbox/settings.hpp"
@@ -169,6 +170,25 @@ void read_e2b(YamlReader& yaml, Config& config) {
   yaml.mapping({{"base", base}, {"domain", domain}});
 }
 
+isolation::Kind default_tier(const std::string& name) {
+  const isolation::Kind kind = isolation::parse_kind(name);
+  if (kind == isolation::Kind::isolate)
+    fail(Errc::invalid_argument, "an isolate runs no Linux command, and so cannot be the default");
+  return kind;
+}
+
+bool means_emulation(const std::string& accelerator) {
+  if (accelerator != "kvm" && accelerator != "tcg")
+    fail(Errc::invalid_argument, "{} is not an accelerator; use kvm, or tcg to emulate",
+         in_quotes(accelerator));
+  return accelerator == "tcg";
+}
+
+void read_microvm(YamlReader& yaml, isolation::MicroVmSettings& settings) {
+  yaml.mapping({{"accel", [&] { settings.emulates = means_emulation(yaml.scalar()); }},
+                {"kernel", [&] { settings.kernel = absolute_path(yaml.scalar()); }}});
+}
+
 isolation::Limits machine_defaults(const std::string& home) {
   const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
                       static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
@@ -196,9 +216,10 @@ Config parse_config(std::string_view text) {
     yaml.mapping({{"blanks", [&] { config.blanks = whole_number(yaml.scalar(), 256); }},
                   {"default_limits", [&] { read_limits(yaml, config.default_limits); }},
                   {"default_idle", [&] { config.default_idle = parse_idle(yaml.scalar()); }},
-                  {"default_isolation", tier(config.isolation.by_default)},
+                  {"default_isolation", [&] { config.isolation.by_default = default_tier(yaml.scalar()); }},
                   {"min_isolation", tier(config.isolation.least)},
                   {"key_isolation", tier(config.isolation.least_for_keys)},
+                  {"microvm", [&] { read_microvm(yaml, config.microvm); }},
                   {"history", [&] { read_history(yaml, config.history); }},
                   {"images", [&] { read_images(yaml, config.images); }},
                   {"api", [&] { read_api(yaml, config); }},
@@ -215,6 +236,9 @@ Config load_config(const std::string& home) {
   const std::string path = join_path(home, "config.yaml");
   const std::string text = read_file_if_exists(AT_FDCWD, path, 1_MiB).value_or("");
   Config config = in_context(path, [&] { return parse_config(text); });
+  if (const auto accelerator = env_var("CUBBY_MICROVM_ACCEL"))
+    config.microvm.emulates =
+        in_context("CUBBY_MICROVM_ACCEL", [&] { return means_emulation(*accelerator); });
   config.default_limits = config.default_limits.over(machine_defaults(home));
   if (config.images.max_size == kMaxSize)
     config.images.max_size = std::min<std::uint64_t>(32_GiB, machine_defaults(home).disk.value_or(kMaxSize));

@@ -25,6 +25,7 @@ struct Config {
   isolation::Limits default_limits;
   Millis default_idle = std::chrono::minutes(5);
   engine::IsolationPolicy isolation;
+  isolation::MicroVmSettings microvm;
   sandbox::HistorySettings history{.watches = tree::Watcher::usable_watches()};
   build::ImageSettings images;
   Listening api;

@@ -198,8 +198,8 @@ void serve(const std::string& home, const Config& config, const std::function<vo
   // Without root, the daemon is about to give up its right to a low port, and to files of other groups.
   Plan plan(config);
   Fd stop_signals = catch_stop_signals();
-  const std::unique_ptr<isolation::Tiers> tiers =
-      isolation::open_tiers({.home = home, .blanks = config.blanks, .defaults = config.default_limits});
+  const std::unique_ptr<isolation::Tiers> tiers = isolation::open_tiers(
+      {.home = home, .blanks = config.blanks, .defaults = config.default_limits, .microvm = config.microvm});
   std::optional<Daemon> daemon;
   try {
     daemon.emplace(home, std::move(plan), *tiers, std::move(stop_signals));

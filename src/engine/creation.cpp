@@ -63,10 +63,18 @@ isolation::Kind Engine::least_tier(const std::string& owner) const {
 
 isolation::Kind Engine::choose_tier(const std::string& owner, std::optional<isolation::Kind> asked) const {
   const isolation::Kind least = least_tier(owner);
-  if (!asked) return std::max(isolation_.by_default, least);
-  if (*asked >= least) return *asked;
-  fail(Errc::permission_denied, "the {} tier is too weak here: {} in config.yaml asks for {} or better",
-       to_string(*asked), *asked < isolation_.least ? "min_isolation" : "key_isolation", to_string(least));
+  const auto is_enough = [&](isolation::Kind kind, isolation::Kind floor) {
+    // An emulator is worth only its container, unless it is the very tier that the configuration names.
+    const bool is_emulated = context_.tiers[kind].capabilities().is_emulated;
+    return kind == floor || (is_emulated ? isolation::Kind::container : kind) >= floor;
+  };
+  if (!asked)
+    return is_enough(isolation_.by_default, least) ? isolation_.by_default
+                                                   : std::max(least, isolation::Kind::gvisor);
+  if (is_enough(*asked, least)) return *asked;
+  fail(Errc::permission_denied, "the {} tier is too weak here{}: {} in config.yaml asks for {} or better",
+       to_string(*asked), *asked > least ? ", since it is emulated" : "",
+       least == isolation_.least ? "min_isolation" : "key_isolation", to_string(least));
 }
 
 void Engine::check_free(const std::string& owner, const std::string& name, bool is_member) const {
@@ -117,6 +125,11 @@ Task<SandboxPtr> Engine::create(NewSandbox request) {
          least_tier(request.owner) > isolation_.least
              ? ", or trust keys with `key_isolation: container` in config.yaml"
              : "");
+  }
+  if (!request.settings.kernel.empty() && tier != isolation::Kind::microvm) {
+    if (!request.is_fork)
+      fail(Errc::invalid_argument, "only a microVM has a kernel to choose; add --isolation microvm");
+    request.settings.kernel.clear();
   }
   if (!request.is_fork) {
     keys_.rights_of(request.owner).check_settings(request.settings, context_.default_limits);
@@ -181,7 +194,7 @@ Task<SandboxPtr> Engine::claim(NewSandbox request) {
   const Pools::PoolPtr pool = pools_.get(request.owner, request.pool);
   const isolation::Limits& limits = given.limits;
   if (request.image || request.copy || !request.dependencies.empty() || !given.all_mounts().empty() ||
-      !given.space.empty() || given.recording ||
+      !given.space.empty() || given.recording || !given.kernel.empty() ||
       given.isolation.value_or(pool->settings.tier()) != pool->settings.tier() || limits.memory ||
       limits.cpus || limits.pids || limits.disk) {
     fail(Errc::invalid_argument,
@@ -210,6 +223,7 @@ Task<SandboxPtr> Engine::claim(NewSandbox request) {
   check_free(request.owner, name);
   settings.machine_id = sandbox->settings().machine_id;
   settings.isolation = sandbox->settings().isolation;
+  settings.kernel = sandbox->settings().kernel;
   settings.is_serving = sandbox->settings().is_serving;
   entries_.erase({request.owner, sandbox->record().name});
   entries_[{request.owner, name}].sandbox = sandbox;
@@ -276,7 +290,7 @@ Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std:
     NewSandbox request =
         fork_request(owner, parent->record().name, inherited_settings(parent->settings()), from);
     if (!name.empty()) request.name = name;
-    request.settings.isolation = std::max(request.settings.tier(), least_tier(owner));
+    request.settings.isolation = raised(request.settings.tier(), least_tier(owner));
     if (request.has_own_space && !name.empty()) request.settings.space = name;
     if (adjust) adjust(request.settings);
     if (memory == sandbox::WithMemory::yes && forks.empty())

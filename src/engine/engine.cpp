@@ -127,7 +127,7 @@ Task<> Engine::recover() {
     sandbox::Settings settings = sandbox::from_stored(record.settings);
     // Its files move to a stronger tier, and its processes cannot.
     if (settings.tier() < isolation_.least) too_weak.insert(record.id);
-    settings.isolation = std::max(settings.tier(), isolation_.least);
+    settings.isolation = raised(settings.tier(), isolation_.least);
     sandboxes.push_back(std::make_shared<Sandbox>(context_, std::move(record), std::move(settings)));
   }
   auto survivors = context_.tiers.take_survivors();

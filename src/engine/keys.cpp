@@ -60,7 +60,8 @@ void Rights::check_network(const sandbox::NetworkSettings& network) const {
 }
 
 void Rights::check_settings(const sandbox::Settings& settings, const isolation::Limits& defaults) const {
-  if (!settings.mounts.empty()) need_admin("paths of the host (--mount, --tool) need");
+  if (!settings.mounts.empty() || !settings.kernel.empty())
+    need_admin("paths of the host (--mount, --tool, --kernel) need");
   check_network(settings.network);
   const auto is_over = [](const auto& asked, const auto& usual) { return asked && usual && *asked > *usual; };
   const isolation::Limits& limits = settings.limits;

@@ -21,7 +21,7 @@ void Pools::load() {
     // Only files move to a stronger tier.
     const bool is_too_weak =
         !engine_.keys().is_revoked(record.owner) && settings.tier() < engine_.least_tier(record.owner);
-    if (is_too_weak) settings.isolation = engine_.least_tier(record.owner);
+    if (is_too_weak) settings.isolation = raised(settings.tier(), engine_.least_tier(record.owner));
     pools_[{record.owner, record.name}] = std::make_shared<Pool>(
         Pool{.record = record,
              .settings = std::move(settings),

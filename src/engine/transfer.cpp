@@ -250,6 +250,8 @@ Task<Imported> import_sandbox(Engine& engine, Import request, Upload upload) {
   for (const sandbox::VolumeUse& volume : std::exchange(wanted.settings.volumes, {})) {
     result.warnings.push_back(fmt::format("the volume {} on {} was not imported", volume.name, volume.guest));
   }
+  if (const std::string kernel = std::exchange(wanted.settings.kernel, {}); !kernel.empty())
+    result.warnings.push_back(fmt::format("its kernel {} was not imported", kernel));
   if (!std::exchange(wanted.settings.network, {}).empty()) {
     result.warnings.emplace_back(
         "its network rules and secrets were not imported; `cubby net allow` grants them");
@@ -260,7 +262,7 @@ Task<Imported> import_sandbox(Engine& engine, Import request, Upload upload) {
   }
   // It is never moved to a weaker tier than it had, or than a new sandbox would get.
   wanted.settings.isolation =
-      request.isolation.value_or(std::max(wanted.settings.tier(), engine.choose_tier(owner)));
+      request.isolation.value_or(raised(wanted.settings.tier(), engine.choose_tier(owner)));
   wanted.settings.pool.clear();
   wanted.owner = owner;
   const bool is_own = seal == seal_of(engine, wanted.history);

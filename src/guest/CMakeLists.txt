@@ -6,9 +6,10 @@ else()
 endif()
 list(TRANSFORM tracer PREPEND determinism/)
 
-cubby_folder(SOURCES account.cpp command.cpp door.cpp elevator.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp 
-                     process_tree.cpp relay.cpp rename_helper.cpp scratch.cpp shepherd.cpp sudo.cpp task.cpp
+cubby_folder(SOURCES account.cpp command.cpp door.cpp elevator.cpp file_details.cpp file_operations.cpp file_watch.cpp guest.cpp
+                     isolate.cpp process_tree.cpp relay.cpp rename_helper.cpp scratch.cpp shepherd.cpp sudo.cpp task.cpp
                      determinism/file_times.cpp determinism/logical_clock.cpp ${tracer}
+                     vm/init.cpp vm/steward.cpp vm/tunnel.cpp
              USES base tree wire)
 
 # For the linter's sake, where it is not built.

@@ -21,23 +21,6 @@ std::optional<std::string> lookup(const std::vector<std::string>& env, const std
   return found == env.end() ? std::nullopt : std::optional(found->substr(name.size() + 1));
 }
 
-std::vector<std::string> environment_for(const Account& account, std::vector<std::string> env) {
-  const auto supply = [&](const std::string& name, const std::string& value) {
-    if (!lookup(env, name)) env.push_back(name + "=" + value);
-  };
-  supply("HOME", account.home);
-  supply("USER", account.name);
-  supply("LOGNAME", account.name);
-  supply("SHELL", account.shell);
-  return env;
-}
-
-void enter_directory(const std::string& directory) {
-  if (::chdir(directory.c_str()) == 0) return;
-  fail(Errc::invalid_argument, "cannot enter the working directory {}: {}; choose another",
-       in_quotes(directory), std::generic_category().message(errno));
-}
-
 bool looks_like_text(const std::string& path) {
   std::array<char, 128> start{};
   const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
@@ -105,6 +88,23 @@ std::string describe_missing(const std::string& name) {
 }
 
 }  // namespace
+
+std::vector<std::string> environment_for(const Account& account, std::vector<std::string> env) {
+  const auto supply = [&](const std::string& name, const std::string& value) {
+    if (!lookup(env, name)) env.push_back(name + "=" + value);
+  };
+  supply("HOME", account.home);
+  supply("USER", account.name);
+  supply("LOGNAME", account.name);
+  supply("SHELL", account.shell);
+  return env;
+}
+
+void enter_directory(const std::string& directory) {
+  if (::chdir(directory.c_str()) == 0) return;
+  fail(Errc::invalid_argument, "cannot enter the working directory {}: {}; choose another",
+       in_quotes(directory), std::generic_category().message(errno));
+}
 
 void take_on(const wire::Start& start, const Account& account) {
   if (start.overrides_permissions) {

@@ -8,6 +8,9 @@
 
 namespace cubby::guest {
 
+// The task's variables, and those that describe the user unless it has them.
+std::vector<std::string> environment_for(const Account& account, std::vector<std::string> env);
+void enter_directory(const std::string& directory);
 // Gives this process the task's user and directory.
 void take_on(const wire::Start& start, const Account& account);
 

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <climits>
 
 #include "base/fs.hpp"
+#include "base/text.hpp"
 #include "guest/elevator.hpp"
 #include "guest/process_tree.hpp"
 #include "guest/rename_helper.hpp"
@@ -20,15 +22,17 @@
 
 namespace cubby::guest {
 
-Guest::Guest(Fd channel, Fd door, Fd renames, bool has_own_kernel)
-    : channel_(std::move(channel)), renames_(std::move(renames)), door_(std::move(door)) {
+Guest::Guest(Means means)
+    : channel_(std::move(means.channel)), renames_(std::move(means.renames)), door_(std::move(means.door)) {
   set_nonblocking(channel_.get());
   // The kernel then reaps our children, and the orphans that come to pid 1.
   std::ignore = std::signal(SIGCHLD, SIG_IGN);
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  if (!has_own_kernel) return;
-  relay_.listen();
-  sudo_ = listen_for_sudo();
+  if (means.isolate) isolate_.emplace(std::move(means.isolate));
+  if (means.kernel != Kernel::host) relay_.listen();
+  if (means.kernel == Kernel::gvisor) sudo_ = listen_for_sudo();
+  if (means.kernel == Kernel::microvm)
+    memory_events_ = open_at(AT_FDCWD, "/sys/fs/cgroup/memory.events", O_RDONLY);
 }
 
 void Guest::run() {
@@ -94,7 +98,10 @@ bool Guest::receive() {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr received{
       .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  const ssize_t count = ::recvmsg(channel_.get(), &received, 0);
+  // A microVM's is a serial port.
+  if (memory_events_) received.msg_controllen = 0;
+  const ssize_t count =
+      memory_events_ ? ::readv(channel_.get(), &payload, 1) : ::recvmsg(channel_.get(), &received, 0);
   if (count <= 0) return count < 0 && errno == EAGAIN;
   if (const cmsghdr* header = CMSG_FIRSTHDR(&received);
       header != nullptr && header->cmsg_type == SCM_RIGHTS) {
@@ -127,8 +134,8 @@ void Guest::dispatch(const wire::RawMessage& message) {
     case Start::kType: {
       const auto start = decode<Start>(message.payload);
       if (!first_task_) first_task_ = file_clock();
-      tasks_.try_emplace(start.task, start,
-                         start.operation == Operation::answer ? door_.take_caller() : Fd());
+      tasks_.try_emplace(start.task, start, start.operation == Operation::answer ? door_.take_caller() : Fd(),
+                         isolate_ ? &*isolate_ : nullptr);
       return;
     }
     case Input::kType:
@@ -178,13 +185,21 @@ void Guest::settle() {
   take_census();
   const bool has_tasks =
       !std::ranges::all_of(tasks_, [](const auto& entry) { return entry.second.has_told_exit(); });
-  const bool is_empty =
-      !has_tasks && census_ == wire::Census() && !(first_task_ && has_scratch_since(*first_task_));
+  const bool is_empty = !has_tasks && census_.is_empty() && !(first_task_ && has_scratch_since(*first_task_));
   wire::append_message(outbox_, wire::Settled{.is_empty = is_empty});
 }
 
+std::uint64_t Guest::count_out_of_memory_kills() const {
+  const auto awaits_verdict = [](const auto& entry) { return entry.second.has_exit_to_tell(); };
+  if (!memory_events_ || std::ranges::none_of(tasks_, awaits_verdict)) return census_.out_of_memory_kills;
+  const std::string events = read_at(memory_events_.get(), 0, 512, "memory.events");
+  const std::vector<std::string_view> all = words(events);
+  const auto name = std::ranges::find(all, "oom_kill");
+  return all.end() - name > 1 ? parse_number<std::uint64_t>(name[1]).value_or(0) : 0;
+}
+
 void Guest::take_census() {
-  wire::Census census;
+  wire::Census census{.out_of_memory_kills = count_out_of_memory_kills()};
   bool has_shepherds = false;
   for (const auto& [id, task] : tasks_) {
     has_strays_ = has_strays_ || task.has_left_strays();
@@ -224,8 +239,8 @@ void Guest::greet(const wire::Hello& hello) {
   terminating_ = false;  // the daemon that asked for it is gone
   hold_time(/*is_held=*/false);
   outbox_ = hello.nonce;
-  for (auto& [id, task] : tasks_) task.resume(outbox_);
   wire::append_message(outbox_, census_);
+  for (auto& [id, task] : tasks_) task.resume(outbox_);
   wire::append_message(outbox_, wire::Welcome{});
   door_.knock_again(outbox_);
 }

@@ -7,6 +7,7 @@
 
 #include "base/fd.hpp"
 #include "guest/door.hpp"
+#include "guest/isolate.hpp"
 #include "guest/relay.hpp"
 #include "guest/task.hpp"
 
@@ -14,8 +15,16 @@ namespace cubby::guest {
 
 class Guest {
  public:
-  // `renames` may be empty.
-  Guest(Fd channel, Fd door, Fd renames, bool has_own_kernel);
+  enum class Kernel : std::uint8_t { host, gvisor, microvm };
+  struct Means {
+    Fd channel;
+    Fd door;
+    Fd renames;  // if any, as in wire::kGuestRenamesFd
+    Fd isolate;  // if any, as in wire::kGuestIsolateFd
+    Kernel kernel = Kernel::host;
+  };
+
+  explicit Guest(Means means);
   // Returns when the channel is closed, or after Terminate. The sandbox ends with it.
   void run();
 
@@ -31,6 +40,7 @@ class Guest {
   void hold_time(bool is_held, bool is_dumpable = false);
   void settle();
   void take_census();
+  std::uint64_t count_out_of_memory_kills() const;
   void send();
   int poll_timeout() const;
 
@@ -38,6 +48,8 @@ class Guest {
   Fd renames_;
   Door door_;
   Fd sudo_;
+  Fd memory_events_;  // of a microVM's cgroup
+  std::optional<Isolate> isolate_;
   Relay relay_;
   wire::FrameReader inbox_{wire::kMaxMessageToGuest};
   std::string outbox_;

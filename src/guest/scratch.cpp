@@ -8,12 +8,10 @@
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
-#include "wire/guest_protocol.hpp"
 
 namespace cubby::guest {
 
-void make_run_directories() {
-  const std::string list = read_file(AT_FDCWD, wire::kRunDirectories);
+void make_run_directories(std::string_view list) {
   for (std::string_view rest : split(list, '\0')) {
     if (rest.empty()) continue;
     const auto number = [&] {

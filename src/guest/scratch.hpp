@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace cubby::guest {
 
-// Makes what wire::kRunDirectories lists.
-void make_run_directories();
+// `list` is as in wire::kRunDirectories.
+void make_run_directories(std::string_view list);
 
 // `time` is of file_clock(). In doubt, it is true.
 bool has_scratch_since(std::int64_t time);

@@ -64,7 +64,8 @@ wire::Exit or_failure(const auto& step) {
 
 class Shepherd {
  public:
-  Shepherd(const wire::Start& start, int report) : start_(start), report_(report) {}
+  Shepherd(const wire::Start& start, int report, const Isolate* isolate)
+      : start_(start), report_(report), isolate_(isolate) {}
 
   void run(std::array<int, 3> stdio) {
     wire::Exit exit = or_failure([&] { return run_task(stdio); });
@@ -86,7 +87,10 @@ class Shepherd {
     for (int target = 0; const int fd : stdio) check(::dup2(fd, target++), "connect the task's streams");
     const bool is_command = start_.operation == wire::Operation::command;
     const bool is_traced = is_command && start_.determinism.is_on;
-    close_other_fds(std::array{report_, is_traced ? wire::kGuestPidsFd : report_});
+    std::vector kept{report_};
+    if (is_traced) kept.push_back(wire::kGuestPidsFd);
+    if (isolate_ != nullptr) kept.insert(kept.end(), {isolate_->orders(), isolate_->process().pidfd()});
+    close_other_fds(kept);
     oom_score_ = open_oom_score();
     write_all(oom_score_.get(), "1000", "the out-of-memory score");
 
@@ -100,6 +104,7 @@ class Shepherd {
     }
     if (!is_command) return operate_on_files(account);
     check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
+    if (isolate_ != nullptr) return run_in_isolate(account);
     return is_traced ? run_traced(account) : run_command(account);
   }
 
@@ -122,6 +127,12 @@ class Shepherd {
     }
     announce(pid);
     return exit_of(wait_for(pid));
+  }
+
+  wire::Exit run_in_isolate(const Account& account) {
+    Evaluation evaluation(*isolate_, start_, account);
+    announce(evaluation.stand_in());
+    return evaluation.wait();
   }
 
   // A tracer stays root, so the command's process does the rest, and sends back how that failed.
@@ -157,13 +168,14 @@ class Shepherd {
 
   const wire::Start& start_;
   int report_;
+  const Isolate* isolate_;
   Fd oom_score_;
   std::unique_ptr<determinism::Tracer> tracer_;
 };
 
 }  // namespace
 
-void run_shepherd(const wire::Start& start, std::array<int, 3> stdio, int report) {
+void run_shepherd(const wire::Start& start, std::array<int, 3> stdio, int report, const Isolate* isolate) {
   // A command's `kill -TERM -1` must not cost it its result.
   sigset_t all;
   ::sigfillset(&all);
@@ -171,7 +183,7 @@ void run_shepherd(const wire::Start& start, std::array<int, 3> stdio, int report
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
   std::ignore = std::signal(SIGPIPE, SIG_DFL);
   try {
-    Shepherd(start, report).run(stdio);
+    Shepherd(start, report, isolate).run(stdio);
   } catch (const std::exception&) {
     ::_exit(1);  // the guest is gone
   }

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "guest/isolate.hpp"
 #include "wire/guest_protocol.hpp"
 
 namespace cubby::guest {
@@ -26,6 +27,7 @@ struct Emptied {
   static auto fields(auto& /*m*/) { return std::tie(); }
 };
 
-[[noreturn]] void run_shepherd(const wire::Start& start, std::array<int, 3> stdio, int report);
+[[noreturn]] void run_shepherd(const wire::Start& start, std::array<int, 3> stdio, int report,
+                               const Isolate* isolate);
 
 }  // namespace cubby::guest

@@ -45,7 +45,7 @@ Fd open_terminal_side(int master) {
 
 }  // namespace
 
-Task::Task(const wire::Start& start, Fd caller)
+Task::Task(const wire::Start& start, Fd caller, Isolate* isolate)
     : id_(start.task),
       note_(start.note),
       is_command_(start.operation == wire::Operation::command),
@@ -53,14 +53,15 @@ Task::Task(const wire::Start& start, Fd caller)
       has_terminal_(start.has_terminal) {
   if (start.timeout_ms > 0) timeout_ = began_ + Millis(start.timeout_ms);
   try {
-    launch(start, std::move(caller));
+    launch(start, std::move(caller), is_command_ ? isolate : nullptr);
   } catch (const std::exception& error) {
     outputs_ = {};
     conclude(wire::Exit::failure(code_of(error), error.what()));
   }
 }
 
-void Task::launch(const wire::Start& start, Fd caller) {
+void Task::launch(const wire::Start& start, Fd caller, Isolate* isolate) {
+  if (isolate != nullptr) isolate->revive();
   std::array<Fd, 3> theirs;
   if (has_terminal_) {
     outputs_[0] = open_at(AT_FDCWD, "/dev/pts/ptmx", O_RDWR | O_NOCTTY);
@@ -94,7 +95,7 @@ void Task::launch(const wire::Start& start, Fd caller) {
   shepherd_ =
       check(::fork(), "start a process, as the sandbox is at its limit (kill a job, or stop the sandbox)");
   if (shepherd_ == 0) {
-    run_shepherd(start, {theirs[0].get(), theirs[1].get(), theirs[2].get()}, report.write.get());
+    run_shepherd(start, {theirs[0].get(), theirs[1].get(), theirs[2].get()}, report.write.get(), isolate);
   }
   report_ = std::move(report.read);
 }

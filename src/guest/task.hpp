@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "guest/isolate.hpp"
 #include "wire/guest_frames.hpp"
 #include "wire/guest_protocol.hpp"
 
@@ -22,8 +23,8 @@ using Clock = std::chrono::steady_clock;
 class Task {
  public:
   // A task that cannot start is still a task: it has failed.
-  // A `caller` takes the place of stderr.
-  Task(const wire::Start& start, Fd caller);
+  // A `caller` takes the place of stderr. With an `isolate`, that runs the command.
+  Task(const wire::Start& start, Fd caller, Isolate* isolate);
 
   void handle(const wire::Input& input);
   void handle(const wire::CloseInput& /*unused*/);
@@ -55,12 +56,13 @@ class Task {
   bool has_left_strays() const { return is_command_ && shepherd_ > 0 && !report_ && !is_emptied_; }
   bool has_shepherd() const { return static_cast<bool>(report_); }
   bool lingers() const { return is_command_ && exit_ && report_ && !is_emptied_; }
+  bool has_exit_to_tell() const { return exit_ && !has_told_exit(); }
   bool has_told_exit() const { return told_exit_ || released_; }
   // Released, and nothing that it started is left.
   bool finished() const { return released_ && !report_ && !outputs_[0] && !outputs_[1]; }
 
  private:
-  void launch(const wire::Start& start, Fd caller);
+  void launch(const wire::Start& start, Fd caller, Isolate* isolate);
   void write_input();
   void stop_input();
   // False when there was nothing to read.

@@ -63,6 +63,14 @@ std::vector<Fd> Programs::mounts(const std::string& build) const {
   return mounts;
 }
 
+std::string runtime_path(const std::string& name) {
+  return fmt::format("{}/runtimes/{}", own_directory(), name);
+}
+
+std::optional<std::string> find_optional_program(const std::string& name) {
+  return find_program(name, own_directory());
+}
+
 std::optional<std::string> find_runtime(const std::string& name) {
   static const std::string installed = own_directory() + "/runtimes";
   const auto found = find_program(name, installed);

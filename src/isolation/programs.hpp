@@ -27,7 +27,11 @@ class Programs {
 
 // The path of runsc or criu: where the installer puts it, or else on PATH.
 std::optional<std::string> find_runtime(const std::string& name);
-// What to do if that finds none.
+// Where the installer puts that file.
+std::string runtime_path(const std::string& name);
+// The path of a program that is built only if its libraries are there.
+std::optional<std::string> find_optional_program(const std::string& name);
+// What to do if one is missing.
 std::string how_to_install(const std::string& name);
 
 // A digest of an open program. It is read once. Blocks.

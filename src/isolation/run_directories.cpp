@@ -1,5 +1,6 @@
 #include "isolation/run_directories.hpp"
 
+#include "base/error.hpp"
 #include "base/fs.hpp"
 #include "image/image.hpp"
 
@@ -16,6 +17,15 @@ void each_run_directory(int root, const std::function<void(const WalkEntry&)>& v
     if (is_wanted && entry.path != "lock") visit(entry);
     return is_wanted;
   });
+}
+
+std::string list_run_directories(int root, id_t first_id) {
+  std::string list = fmt::format("{}:0:0:/run/lock{}", 01777, '\0');
+  each_run_directory(root, [&](const WalkEntry& entry) {
+    list += fmt::format("{}:{}:{}:/run/{}{}", entry.status.st_mode & 07777U, entry.status.st_uid - first_id,
+                        entry.status.st_gid - first_id, entry.path, '\0');
+  });
+  return list;
 }
 
 }  // namespace cubby::isolation

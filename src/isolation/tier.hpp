@@ -65,6 +65,7 @@ struct MachineSpec {
   std::optional<SavedMemory> memory;
   // Its guest gets the means to trace jobs.
   bool is_deterministic = false;
+  std::string kernel;  // of a microVM, if not the usual one
 };
 
 struct Usage {
@@ -113,6 +114,8 @@ class Machine {
   virtual Saving save(const MachineSpec& spec, int directory) const = 0;
   // Gives it the names and supplies of that spec.
   virtual void resupply(const MachineSpec& spec) const = 0;
+  // Its files have been changed from outside, and it must drop what it has cached of them.
+  virtual void refresh() const {}
 
   // Ends every process at once.
   virtual void kill() = 0;
@@ -133,6 +136,15 @@ struct Capabilities {
   // The host sees no process of the sandbox, only a kernel that keeps their files open, and freezes as a
   // whole.
   bool has_own_kernel = false;
+  // Its processor is emulated, and only the container around the emulator is a security boundary.
+  bool is_emulated = false;
+  // The most memory that a sandbox gets without asking, if less than the daemon's default.
+  std::optional<std::uint64_t> usual_memory;
+
+  Limits defaults_from(Limits defaults) const {
+    if (usual_memory) defaults.memory = std::min(*usual_memory, defaults.memory.value_or(*usual_memory));
+    return defaults;
+  }
 
   // Throws if any of these limits cannot be enforced.
   void require(const Limits& limits) const {
@@ -179,10 +191,16 @@ class Tiers {
   virtual Task<> shut_down() = 0;
 };
 
+struct MicroVmSettings {
+  bool emulates = false;
+  std::string kernel;  // if not the installer's
+};
+
 struct HostSettings {
   std::string home;
   std::size_t blanks = 0;  // how many to keep ready
   Limits defaults;
+  MicroVmSettings microvm;
 };
 
 // Moves the daemon into new namespaces, so call it before starting any thread. A directory that was opened

@@ -3,7 +3,10 @@
 #include "base/units.hpp"
 #include "isolation/container/container_tier.hpp"
 #include "isolation/container/mounts.hpp"
+#include "isolation/gvisor/gvisor_machine.hpp"
 #include "isolation/gvisor/gvisor_tier.hpp"
+#include "isolation/isolate/isolate_tier.hpp"
+#include "isolation/microvm/microvm_tier.hpp"
 
 namespace cubby::isolation {
 namespace {
@@ -16,6 +19,8 @@ class AllTiers final : public Tiers {
 
   Tier& operator[](Kind kind) override {
     if (kind == Kind::gvisor) return gvisor_;
+    if (kind == Kind::microvm) return microvms_;
+    if (kind == Kind::isolate) return isolates_;
     return containers_;
   }
 
@@ -25,9 +30,7 @@ class AllTiers final : public Tiers {
     std::map<std::string, std::unique_ptr<Machine>> survivors;
     for (const auto& holding : std::exchange(host_.inheritance, {}).holdings) {
       if (holding->guest.wait_until_ended(Millis(0))) continue;
-      survivors[holding->facts.sandbox] = holding->facts.tier == to_string(Kind::gvisor)
-                                              ? gvisor_.take_over(holding)
-                                              : containers_.take_over(holding);
+      survivors[holding->facts.sandbox] = take_over(holding);
     }
     return survivors;
   }
@@ -60,10 +63,20 @@ class AllTiers final : public Tiers {
     if (keeper_death_) keeper_death_->interrupt();
     co_await tasks_.join();
     co_await containers_.shut_down();
+    co_await isolates_.shut_down();
     co_await host_.reapers.run([&] { host_.close(); });
   }
 
  private:
+  std::unique_ptr<Machine> take_over(const std::shared_ptr<Holding>& holding) {
+    const std::string& tier = holding->facts.tier;
+    Cgroup cgroup(holding->facts.cgroups);
+    if (tier == to_string(Kind::gvisor))
+      return std::make_unique<GvisorMachine>(host_, holding, std::move(cgroup));
+    if (tier == to_string(Kind::microvm)) return std::make_unique<MicroVm>(host_, holding, std::move(cgroup));
+    return std::make_unique<Container>(host_, holding, std::move(cgroup));
+  }
+
   Task<> keep_keeper_alive() {
     while (!stopping_) {
       keeper_death_ = std::make_unique<Stream>(host_.keeper.death_notice());
@@ -75,7 +88,9 @@ class AllTiers final : public Tiers {
 
   Host host_;
   ContainerTier containers_{host_};
+  IsolateTier isolates_{host_};
   GvisorTier gvisor_{host_};
+  MicroVmTier microvms_{host_};
   std::unique_ptr<Stream> keeper_death_;
   TaskGroup tasks_;
   bool stopping_ = false;

@@ -49,7 +49,8 @@ class GuestLink : public std::enable_shared_from_this<GuestLink> {
 
   // By the guest's word.
   bool has_processes() const { return !tasks_.empty() || has_leftovers(); }
-  bool has_leftovers() const { return census_ != wire::Census(); }
+  bool has_leftovers() const { return !census_.is_empty(); }
+  std::uint64_t out_of_memory_kills() const { return census_.out_of_memory_kills; }
   std::size_t task_count() const { return tasks_.size(); }
 
   std::shared_ptr<GuestTask> start(const wire::Start& start);

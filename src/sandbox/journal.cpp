@@ -274,6 +274,7 @@ bool Journal::ran_out_of_memory(const Job& job, std::uint64_t kills_before) {
   if (job.was_killed() || (exit && (exit->ending == wire::Ending::timed_out || exit->code == 0))) {
     return false;
   }
+  if (exit && exit->ran_out_of_memory) return true;
   try {
     const std::uint64_t kills = probes_.out_of_memory_kills();
     const bool died_of_sigkill =

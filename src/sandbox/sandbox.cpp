@@ -53,7 +53,7 @@ Sandbox::Sandbox(const Context& context, store::SandboxRecord record, Settings s
                  .before_first_record = [this] { journal_.enroll_now(); },
                  .state = [this] { return context_.spaces.tree(space()); }}),
       journal_(context, record_.id, recorder_,
-               {.out_of_memory_kills = [this] { return live_ ? live_->machine->out_of_memory_kills() : 0; },
+               {.out_of_memory_kills = [this] { return out_of_memory_kills(); },
                 .check_disk = [this] { return check_disk(); },
                 .is_hibernated = [this] { return is_hibernated(); },
                 .begin_take = [this](wire::Start& start,

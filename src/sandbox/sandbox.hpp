@@ -29,8 +29,13 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   const Settings& settings() const { return settings_; }
   image::Ground ground() const { return settings_.ground(); }
   // Those that were asked for, and the defaults.
-  isolation::Limits limits() const { return settings_.limits.over(context_.default_limits); }
+  isolation::Limits limits() const {
+    return settings_.limits.over(capabilities().defaults_from(context_.default_limits));
+  }
   bool is_running() const { return live_ && live_->link->is_open(); }
+  std::uint64_t out_of_memory_kills() const {
+    return live_ ? live_->machine->out_of_memory_kills() + live_->link->out_of_memory_kills() : 0;
+  }
   bool is_frozen() const { return is_running() && live_->freeze; }
   bool is_hibernated() const { return !live_ && record_.files.memory; }
   // Its machine went on from saved memory, or has been running all along.

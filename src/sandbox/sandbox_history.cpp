@@ -295,6 +295,9 @@ Task<std::vector<std::string>> Sandbox::write_paths(store::Pin wanted, std::vect
       real_paths.insert(then.path());
     }
     const tree::MountedRoot files = access.open_files(*context_.vault.image_of(ground()));
+    const Rollback tell{[&] {
+      if (access.machine) access.machine->refresh();
+    }};
     snapshot::Placer placer(files, backdrop.ids, recorder_.excluded());
     for (const std::string& path : real_paths) {
       const auto contains = [&](const std::string& other) { return other != path && is_within(path, other); };

@@ -78,7 +78,8 @@ Task<isolation::MachineSpec> Sandbox::prepare_spec() {
       .supplies = network_.supplies(),
       .limits = limits(),
       .disposable = settings_.throwaway,
-      .is_deterministic = settings_.is_deterministic()};
+      .is_deterministic = settings_.is_deterministic(),
+      .kernel = settings_.kernel};
 }
 
 Task<> Sandbox::start_machine() {

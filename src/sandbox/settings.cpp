@@ -216,6 +216,7 @@ Settings checked(Settings settings) {
   }
   std::set<std::string> targets;
   if (!settings.space.empty()) in_context("the space", [&] { check_name(settings.space); });
+  if (!settings.kernel.empty()) settings.kernel = absolute(settings.kernel, "the kernel");
   for (isolation::Mount& mount : settings.mounts) settle(mount);
   for (VolumeUse& volume : settings.volumes) volume.guest = mount_point(volume.guest);
   for (const isolation::Mount& mount : settings.all_mounts()) {

@@ -115,6 +115,7 @@ struct Settings {
   std::string space;                           // whose documents are in its checkpoints
   std::string default_user;                    // instead of the image's
   std::optional<isolation::Kind> isolation;    // the engine chooses, if the user does not
+  std::string kernel;                          // a path of the host, for a microVM
   std::optional<Millis> idle;                  // after which it sleeps; zero for never
   std::string pool;                            // in which it waits to be claimed
   std::shared_ptr<const Recording> recording;  // null unless it is recorded

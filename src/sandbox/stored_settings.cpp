@@ -162,6 +162,7 @@ std::string to_stored(const Settings& settings) {
                        {"note", lease->note}};
   }
   if (settings.isolation) stored["isolation"] = to_string(*settings.isolation);
+  if (!settings.kernel.empty()) stored["kernel"] = settings.kernel;
   if (settings.idle) stored["idle_ms"] = settings.idle->count();
   if (!settings.pool.empty()) stored["pool"] = settings.pool;
   if (const auto& recording = settings.recording) {
@@ -227,6 +228,7 @@ Settings from_stored(const std::string& text) {
   if (stored.contains("isolation"))
     settings.isolation = isolation::parse_kind(stored["isolation"].get<std::string>());
   if (stored.contains("idle_ms")) settings.idle = load_time(stored, "idle_ms");
+  settings.kernel = stored.value("kernel", "");
   settings.pool = stored.value("pool", "");
   if (stored.contains("recording")) settings.recording = load_recording(stored["recording"]);
   settings.is_paused = stored.value("paused", false);

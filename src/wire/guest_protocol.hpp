@@ -33,11 +33,19 @@ constexpr std::string_view kDeterministic = "--deterministic";
 // With this argument the guest runs on a kernel of its own, where the daemon can prepare nothing. Its channel
 // is stdin, it makes the directories that kRunDirectories lists, and it relays connections.
 constexpr std::string_view kOwnKernel = "--own-kernel";
+// With this argument as well, that kernel is Linux in a microVM. The directories are made for it, its root
+// keeps every capability, and it closes its stdout once it is ready.
+constexpr std::string_view kMicroVm = "--microvm";
+// With the argument kIsolate: the directory of cubby-isolate, which runs every command.
+constexpr int kGuestIsolateFd = 7;
+constexpr std::string_view kIsolate = "--isolate";
 // MODE:UID:GID:PATH for each, in decimal and followed by a zero byte.
 constexpr const char* kRunDirectories = "/run/cubby/directories";
 
 // Inside every machine.
 constexpr Address kOwnAddress = Address::v4(0xC612'0001);  // 198.18.0.1
+// Where the trap of a network that has only loopback takes lookups and connections.
+constexpr Endpoint kNameServer{.address = Address::v4(0x7F00'0035), .port = 53};  // 127.0.0.53
 // Where a guest relays. The first two bytes of a connection there are a port, high byte first. The guest
 // answers with one byte once it has reached that port in the sandbox, or else closes.
 constexpr Endpoint kRelay{.address = kOwnAddress, .port = 4};
@@ -291,10 +299,11 @@ struct Exit {
   bool alone = false;  // no process is left in the sandbox that could write
   // Only a deterministic command has these.
   std::uint64_t clock = 0;
-  bool was_parallel = false;  // it had threads or processes side by side
+  bool was_parallel = false;       // it had threads or processes side by side
+  bool ran_out_of_memory = false;  // an isolate says so itself
   static auto fields(auto& m) {
     return std::tie(m.task, m.ending, m.code, m.message, m.duration_us, m.cpu_us, m.peak_memory, m.alone,
-                    m.clock, m.was_parallel);
+                    m.clock, m.was_parallel, m.ran_out_of_memory);
   }
 
   static Exit failure(Errc code, std::string_view why) {
@@ -322,7 +331,9 @@ struct Census {
   static constexpr std::uint8_t kType = 72;
   std::vector<TaskId> lingering;  // tasks that have ended, and have left some behind
   bool has_strays = false;
-  static auto fields(auto& m) { return std::tie(m.lingering, m.has_strays); }
+  std::uint64_t out_of_memory_kills = 0;  // in a microVM, where the host cannot count them
+  static auto fields(auto& m) { return std::tie(m.lingering, m.has_strays, m.out_of_memory_kills); }
+  bool is_empty() const { return lingering.empty() && !has_strays; }
   bool operator==(const Census&) const = default;
 };
 

@@ -17,7 +17,9 @@ from world import API_URL, PUBLIC, World
 
 # Ordinary users for a test run by root. They exist only in a mount namespace that each command makes for itself.
 USERS = {"one id": 61001, "subordinate ids": 61002}
-TIERS = ("container", "gvisor")
+TIERS = ("container", "gvisor", "microvm")
+# Emulated, the whole contract takes too long for every run.
+EMULATED_SHARE = 6
 numbers = itertools.count()
 
 
@@ -36,7 +38,10 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("full") and not config.getoption("--full"):
             return False
-        return zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0
+        is_emulated = hasattr(item, "callspec") and item.callspec.params.get("tier") == "microvm"
+        is_sampled = is_emulated and not config.getoption("--full") and config.getoption("--tier") != "microvm"
+        share = EMULATED_SHARE if is_sampled else 1
+        return zlib.crc32(item.nodeid.encode()) % (config.getoption("--one-in") * share) == 0
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
@@ -73,6 +78,8 @@ def programs(scratch):
     (scratch / "bin").mkdir()
     for name in ("cubby", "cubbyd", "cubby-guest", "cubby-keeper"):
         shutil.copy(built / name, scratch / "bin")
+    if (built / "cubby-isolate").exists():
+        shutil.copy(built / "cubby-isolate", scratch / "bin")
     if (built / "runtimes").exists():
         link_or_copy(built / "runtimes", scratch / "bin/runtimes")
     return scratch / "bin"
@@ -93,8 +100,11 @@ def as_user(scratch, uid):
 def make_home(scratch, programs, user="self", name="home", tier="container"):
     home = home_of(scratch, programs, user, name)
     if tier != "container":
-        if not shutil.which("runsc", path=f"{programs}/runtimes:{SYSTEM_PATH}"):
-            pytest.skip("runsc is not installed")
+        program = {"gvisor": "runsc", "microvm": "qemu-system-x86_64"}[tier]
+        if not shutil.which(program, path=f"{programs}/runtimes:{SYSTEM_PATH}"):
+            pytest.skip(f"{program} is not installed")
+        if tier == "microvm" and not (programs / "runtimes/kernel").exists():
+            pytest.skip("no kernel for microVMs is installed")
         home.tier = tier
         home.configure("")
     return home

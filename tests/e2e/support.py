@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = 60
 OVERLAYFS_MAGIC = "794c7630"
-GOFER_MAGIC = "1021997"
+# What the root of a sandbox is, on a kernel of its own: gVisor's gofer, or FUSE.
+SERVED_MAGIC = {"gvisor": "1021997", "microvm": "65735546"}
 # The size of a process then says more about the sanitizer's allocator than about the program.
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
@@ -138,6 +139,8 @@ class Cubby:
         kept = ("ASAN_OPTIONS", "UBSAN_OPTIONS", *(() if wrapper else ("XDG_RUNTIME_DIR",)))
         self.env = {name: os.environ[name] for name in kept if name in os.environ}
         self.env |= {"CUBBY_HOME": str(home), "PATH": SYSTEM_PATH, "HOME": str(home.parent)}
+        # KVM may be missing, or may open and then run no guest.
+        self.env["CUBBY_MICROVM_ACCEL"] = os.environ.get("CUBBY_MICROVM_ACCEL", "tcg")
         self.expected_warnings = []
 
     def argv(self, *arguments):
@@ -196,9 +199,11 @@ class Cubby:
     def configure(self, text):
         """Before the daemon starts."""
         self.home.mkdir(mode=0o700, exist_ok=True)
-        (self.home / "config.yaml").write_text(
-            text + ("" if self.tier == "container" else f"\ndefault_isolation: {self.tier}\n")
-        )
+        if self.tier != "container":
+            text += f"\ndefault_isolation: {self.tier}\n"
+        if self.tier == "microvm":
+            text += "key_isolation: microvm\n"
+        (self.home / "config.yaml").write_text(text)
         os.chown(self.home, self.uid, -1)
 
     def on_host(self, script, directory):
@@ -242,8 +247,8 @@ class Box:
 
     def adopt(self, cubby, name):
         self.cubby, self.name, self.path = cubby, name, f"/v1/sandboxes/{name}"
-        if cubby.json("inspect", name)["isolation"] == "gvisor":
-            assert self.sh("cat /proc/1/comm; stat -f -c %t /").split() == ["cubby-guest", GOFER_MAGIC]
+        if magic := SERVED_MAGIC.get(cubby.json("inspect", name)["isolation"]):
+            assert self.sh("cat /proc/1/comm; stat -f -c %t /").split() == ["cubby-guest", magic]
             return
         kinds = ("mnt", "pid", "net", "user")
         # It prints nothing that differs from one machine to the next, so that it replays.

@@ -111,7 +111,7 @@ Task<> create(Call& call) {
                              .settings = from.mould.settings,
                              .tree = from.mould.tree,
                              .memory = from.memory};
-  request.settings.isolation = std::max(request.settings.tier(), call.engine.choose_tier(request.owner));
+  request.settings.isolation = raised(request.settings.tier(), call.engine.choose_tier(request.owner));
   read_settings(call, json, loan, request.settings);
   Lease lease = read_lease(json, call.request.path[0] == "v2" ? kUsualSpan : kOldUsualSpan, loan);
   lease.note = loan.note();

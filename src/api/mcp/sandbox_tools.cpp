@@ -108,6 +108,12 @@ Task<> hold_to_rules(const Caller& caller, const Project& project) {
   }
 }
 
+const char* footing_of(const engine::Sandbox& sandbox) {
+  if (sandbox.settings().tier() == isolation::Kind::isolate) return "an isolate, which has no shell";
+  if (sandbox.capabilities().is_emulated) return "on an emulated machine";
+  return sandbox.capabilities().has_own_kernel ? "on a kernel of its own" : "on the host's kernel";
+}
+
 std::string describe(const Caller& caller, const engine::Sandbox& sandbox) {
   const sandbox::Settings& settings = sandbox.settings();
   std::vector<std::string> hosts;
@@ -117,8 +123,7 @@ std::string describe(const Caller& caller, const engine::Sandbox& sandbox) {
   std::string text =
       fmt::format("{}{}: {}, {}, image {}, directory {}, may reach {}\n", sandbox.record().name,
                   sandbox.record().name == default_name(caller) ? " (default)" : "", sandbox.state(),
-                  sandbox.capabilities().has_own_kernel ? "on a kernel of its own" : "on the host's kernel",
-                  settings.image ? settings.image->name : "host", settings.directory,
+                  footing_of(sandbox), settings.image ? settings.image->name : "host", settings.directory,
                   hosts.empty() ? "no host" : join(hosts, ", ").substr(0, 2000));
   for (const store::JobRecord& job : sandbox.journal().running_jobs())
     text +=

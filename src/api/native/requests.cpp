@@ -126,6 +126,7 @@ std::optional<engine::Copy> read_copy(JsonInput& json, RequestBody& body) {
 void read_surroundings(JsonInput& json, const Call& call, sandbox::Settings& settings) {
   if (const auto limits = json.find("limits")) settings.limits = read_limits(*limits);
   if (const auto tier = json.find("isolation")) settings.isolation = isolation::parse_kind(tier->string());
+  if (const auto kernel = json.find("kernel")) settings.kernel = kernel->string();
   settings.path = json.strings("path");
   if (const auto mounts = json.find("mounts")) {
     for (const JsonInput& mount : mounts->elements()) settings.mounts.push_back(read_mount(mount));

@@ -20,6 +20,8 @@ Task<> create_sandbox(Call& call) {
   engine::NewSandbox request = co_await read_new_sandbox(json, body, call);
   const engine::SandboxPtr sandbox = co_await call.engine.create(std::move(request));
   call.warn(sandbox::determinism_warning(sandbox->settings()));
+  if (sandbox->capabilities().is_emulated)
+    call.warn("the microVM is emulated, which is no security boundary");
   co_await call.reply(201, sandbox_view(call.engine, *sandbox));
 }
 

@@ -60,7 +60,8 @@ std::string daemon_view(const engine::Engine& engine, const std::string& owner, 
   for (const isolation::Kind kind : isolation::kKinds) {
     const isolation::Tier& tier = engine.context().tiers[kind];
     tiers[std::string(to_string(kind))] = {{"problem", text_or_null(tier.obstacle())},
-                                           {"memory_problem", text_or_null(tier.obstacle_to_saving())}};
+                                           {"memory_problem", text_or_null(tier.obstacle_to_saving())},
+                                           {"emulated", tier.capabilities().is_emulated}};
   }
   return line({{"running", true},
                {"pid", ::getpid()},
@@ -107,6 +108,8 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"state", sandbox.state()},
             {"image", settings.image ? settings.image->name : "host"},
             {"isolation", to_string(settings.tier())},
+            {"emulated", sandbox.capabilities().is_emulated},
+            {"kernel", text_or_null(settings.kernel)},
             {"idle_ms", sandbox.idle_time().count()},
             {"sleep_problem", text_or_null(sandbox.sleep_problem())},
             {"created", format_time(sandbox.record().created)},

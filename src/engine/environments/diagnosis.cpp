@@ -60,11 +60,11 @@ Task<> examine_runs(const Member& member, Findings& findings) {
     const std::shared_ptr<sandbox::Job> last = co_await sandbox->journal().find(ended.back().id);
     output = co_await last_lines(sandbox, last);
   }
-  const auto machine = sandbox->machine();
+
   const auto killed_runs =
       std::ranges::count(ended, store::JobStatus::out_of_memory, &store::JobRecord::status);
   const std::uint64_t kills =
-      std::max(static_cast<std::uint64_t>(killed_runs), machine ? machine->out_of_memory_kills() : 0);
+      std::max(static_cast<std::uint64_t>(killed_runs), sandbox->out_of_memory_kills());
   const sandbox::Services::Status* status = sandbox->services().status(name);
   if (kills > 0) {
     const std::string limit = format_size(sandbox->limits().memory.value_or(0));

@@ -92,7 +92,7 @@ Task<> Forking::prepare() {
     const sandbox::Settings& own = parent_->get(name).sandbox->settings();
     sandbox::Settings& settings = settings_[name] = inherited_settings(own);
     settings.labels = own.labels;
-    settings.isolation = std::max(settings.tier(), engine.least_tier(parent_->record.owner));
+    settings.isolation = raised(settings.tier(), engine.least_tier(parent_->record.owner));
     if (request_.adjust) request_.adjust(name, settings);
     const sandbox::Timeline timeline = parent_->get(name).sandbox->timeline();
     const std::vector<store::Checkpoint> own_history = co_await timeline.list();

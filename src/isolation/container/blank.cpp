@@ -18,20 +18,18 @@ ScratchSizes::ScratchSizes(const Limits& limits)
     : run(limits.memory ? std::to_string(*limits.memory / 8) : "10%"),
       shm(limits.memory ? std::to_string(*limits.memory / 2) : "25%") {}
 
-BlankMaker::BlankMaker(Host& host)
+BlankMaker::BlankMaker(Host& host, Limits defaults, IsolateMounts isolate)
     : host_(host),
-      defaults_(host.settings.defaults),
+      defaults_(defaults),
+      isolate_(std::move(isolate)),
       rename_filter_(host.identity.rootless ? compile_rename_filter() : "") {
   // A CPU limit also narrows the set of CPUs, which is for the claim to do.
   defaults_.cpus.reset();
 }
 
-BootPlan BlankMaker::plan(Confinement confinement, bool is_deterministic) {
-  const std::scoped_lock lock(mutex_);
-  std::string& filter = filters_.at(static_cast<std::size_t>(confinement));
-  if (filter.empty()) filter = compile_syscall_filter(confinement);
+BootPlan BlankMaker::plan(Confinement confinement, bool is_deterministic) const {
   const ScratchSizes sizes(defaults_);
-  return {.filter = filter,
+  return {.filter = syscall_filter(confinement),
           // The guest keeps these to itself. No process can trace one that has a capability which it lacks.
           .capabilities = kept_capabilities(confinement) | std::uint64_t{1} << CAP_WAKE_ALARM |
                           (host_.identity.rootless || is_deterministic ? 1U << CAP_SYS_PTRACE : 0) |
@@ -42,7 +40,8 @@ BootPlan BlankMaker::plan(Confinement confinement, bool is_deterministic) {
           .run_size = sizes.run,
           .shm_size = sizes.shm,
           .rename_filter = rename_filter_,
-          .is_deterministic = is_deterministic};
+          .is_deterministic = is_deterministic,
+          .has_isolate = isolate_ != nullptr};
 }
 
 void BlankMaker::recycle(Cgroup cgroup) {
@@ -71,8 +70,10 @@ Cgroup BlankMaker::take_cgroup() {
 
 Blank BlankMaker::make(Confinement confinement, bool is_deterministic) {
   Blank blank{.cgroup = take_cgroup(), .limits = defaults_};
-  Newborn newborn = host_.clone(blank.cgroup, packet_of(plan(confinement, is_deterministic)),
-                                host_.programs.mounts(host_.programs.build()));
+  std::vector<Fd> programs = host_.programs.mounts(host_.programs.build());
+  if (isolate_) std::ranges::move(isolate_(), std::back_inserter(programs));
+  Newborn newborn =
+      host_.clone(blank.cgroup, packet_of(plan(confinement, is_deterministic)), std::move(programs));
   blank.pid = newborn.pid;
   blank.guest = std::move(newborn.process);
   const Fd control = std::move(newborn.control);

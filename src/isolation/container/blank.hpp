@@ -1,7 +1,6 @@
 // Blanks: guests that are booted and confined ahead of time, and belong to no sandbox yet.
 #pragma once
 
-#include <array>
 #include <mutex>
 #include <string>
 
@@ -30,7 +29,9 @@ struct ScratchSizes {
 // Any thread may call it.
 class BlankMaker {
  public:
-  explicit BlankMaker(Host& host);
+  // Gives the mounts that BootPlan needs for an isolate.
+  using IsolateMounts = std::function<std::vector<Fd>()>;
+  BlankMaker(Host& host, Limits defaults, IsolateMounts isolate);
 
   // Blocks.
   Blank make(Confinement confinement, bool is_deterministic = false);
@@ -40,16 +41,16 @@ class BlankMaker {
   void remove_spare_cgroups();
 
  private:
-  BootPlan plan(Confinement confinement, bool is_deterministic);
+  BootPlan plan(Confinement confinement, bool is_deterministic) const;
   Cgroup take_cgroup();
 
   Host& host_;
   Limits defaults_;
+  IsolateMounts isolate_;
 
   std::string rename_filter_;
   std::mutex mutex_;
   std::vector<Cgroup> spare_cgroups_;
-  std::array<std::string, 2> filters_;  // by Confinement, compiled on first use
 };
 
 }  // namespace cubby::isolation

@@ -15,13 +15,16 @@
 #include "isolation/container/keeper_protocol.hpp"
 #include "isolation/container/mounts.hpp"
 #include "isolation/gvisor/warden.hpp"
+#include "isolation/microvm/warden.hpp"
 #include "wire/guest_protocol.hpp"
+#include "wire/isolate_protocol.hpp"
 
 namespace cubby::isolation {
 namespace {
 
 constexpr const char* kGuest = "cubby/cubby-guest";
 constexpr const char* kClient = "cubby/bin/cubby";
+constexpr const char* kIsolate = "cubby/v8";
 
 constexpr std::array kMaskedInProc{"acpi", "asound",        "interrupts",  "kcore", "key-users",
                                    "keys", "latency_stats", "sched_debug", "scsi",  "timer_list"};
@@ -77,7 +80,7 @@ Fd build_proc_and_sys(int mounts, const BootPlan& plan) {
   return pids;
 }
 
-Fd enter_stage(const BootPlan& plan, int guest, int client) {
+Fd enter_stage(const BootPlan& plan, std::span<const Fd> programs) {
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
   const Fd stage = new_mount("tmpfs", {{"mode", "755"}, {"size", plan.run_size}}, kPlain);
   attach_mount(stage.get(), AT_FDCWD, "/");
@@ -85,9 +88,14 @@ Fd enter_stage(const BootPlan& plan, int guest, int client) {
   make_dir(stage.get(), kStageSupplied, 0755);
   make_dir(stage.get(), kStageMounts, 0700);
   make_dir(stage.get(), kStageRoot, 0755);
-  bind_file(guest, stage.get(), kGuest);
+  bind_file(programs[0].get(), stage.get(), kGuest);
   make_dir(stage.get(), dir_name(kClient), 0755);
-  bind_file(client, stage.get(), kClient);
+  bind_file(programs[1].get(), stage.get(), kClient);
+  if (plan.has_isolate) {
+    make_dir(stage.get(), kIsolate, 0755);
+    attach_mount(programs[2].get(), stage.get(), kIsolate);
+    attach_mount(programs[3].get(), stage.get(), join_path(kIsolate, wire::kIsolateProgram));
+  }
 
   // The kernel lets us mount proc and sysfs only while the host's are in view.
   const Fd mounts = open_dir(stage.get(), kStageMounts);
@@ -128,11 +136,15 @@ void hand_to_guest(int fd, int number) {
   check(::fcntl(number, F_SETFD, 0), "place a descriptor");
 }
 
-// Leaves nothing open but /dev/null, the channel, the door, any `pids`, and `control`, which closes on exec.
-void open_channel(Fd& control, Fd pids) {
-  control.reset(check(::fcntl(control.get(), F_DUPFD_CLOEXEC, wire::kGuestPidsFd + 1), "move a descriptor"));
+// Leaves nothing open but /dev/null, the channel, the door, what the plan asks for, and `control`, which
+// closes on exec.
+void open_channel(const BootPlan& plan, Fd& control, Fd pids) {
+  control.reset(
+      check(::fcntl(control.get(), F_DUPFD_CLOEXEC, wire::kGuestIsolateFd + 1), "move a descriptor"));
   std::vector kept{wire::kGuestChannelFd, wire::kGuestDoorFd, control.get()};
   if (pids) hand_to_guest(pids.release(), kept.emplace_back(wire::kGuestPidsFd));
+  if (plan.has_isolate)
+    hand_to_guest(open_dir(AT_FDCWD, kIsolate).release(), kept.emplace_back(wire::kGuestIsolateFd));
   auto [ours, theirs] = make_socket_pair(SOCK_STREAM);
   send_message(control.get(), Booted{}, {theirs.get()});
   hand_to_guest(ours.get(), wire::kGuestChannelFd);
@@ -150,6 +162,7 @@ void exec_guest(const BootPlan& plan) {
   std::vector<std::string> argv{"cubby-guest"};
   if (!plan.rename_filter.empty()) argv.emplace_back(wire::kHelpsRenames);
   if (plan.is_deterministic) argv.emplace_back(wire::kDeterministic);
+  if (plan.has_isolate) argv.emplace_back(wire::kIsolate);
   check(::execve(kGuest, c_strings(argv).data(), c_strings({}).data()),
         "run the guest (CUBBY_HOME must not be on a noexec file system)");
 }
@@ -158,13 +171,15 @@ void launch(Fd& control) {
   close_other_fds(std::array{control.get()});
   Packet packet = receive_packet(control.get());
   if (is<WardenPlan>(packet)) run_warden(control, std::move(packet));
+  if (is<VmPlan>(packet)) run_vm_warden(control, std::move(packet));
   const auto plan = expect<BootPlan>(packet, 2);
+  const std::size_t programs = plan.has_isolate ? 4 : 2;
 
-  join_cgroups(std::span(packet.fds).subspan(2));
+  join_cgroups(std::span(packet.fds).subspan(programs));
   become_sandbox_root(plan.has_groups);
-  Fd pids = enter_stage(plan, packet.fds[0].get(), packet.fds[1].get());
+  Fd pids = enter_stage(plan, packet.fds);
   packet.fds.clear();
-  open_channel(control, std::move(pids));
+  open_channel(plan, control, std::move(pids));
   set_resource_limits(plan);
   bound_capabilities(plan.capabilities);
   if (!plan.rename_filter.empty())

@@ -15,8 +15,8 @@ constexpr const char* kStageRoot = "cubby/stage/root";
 // Each is mounted in kStageMounts.
 inline constexpr std::array kKernelMounts{"proc", "sys", "dev"};
 
-// Runs in the cloned process. Waits for a BootPlan or a WardenPlan on `control`, and answers with Booted or
-// Failed.
+// Runs in the cloned process. Waits for a BootPlan, or a warden's plan, on `control`, and answers with Booted
+// or Failed.
 [[noreturn]] void boot(int control);
 
 }  // namespace cubby::isolation

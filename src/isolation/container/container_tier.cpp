@@ -10,7 +10,11 @@ namespace cubby::isolation {
 
 using namespace std::chrono_literals;
 
-ContainerTier::ContainerTier(Host& host) : host_(host), blank_maker_(host) {
+ContainerTier::ContainerTier(Host& host, Capabilities capabilities, BlankMaker::IsolateMounts isolate)
+    : host_(host),
+      capabilities_(std::move(capabilities)),
+      wants_blanks_(!isolate),
+      blank_maker_(host, capabilities_.defaults_from(host.settings.defaults), std::move(isolate)) {
   tasks_.spawn("making blanks", keep_blanks_ready());
 }
 
@@ -28,10 +32,6 @@ void ContainerTier::check(const Needs& needs) const {
   require_cpu(needs.cpu);
 }
 
-std::unique_ptr<Machine> ContainerTier::take_over(const std::shared_ptr<Holding>& holding) {
-  return std::make_unique<Container>(host_, holding, Cgroup(holding->facts.cgroups));
-}
-
 Task<std::unique_ptr<Machine>> ContainerTier::start(MachineSpec spec) {
   if (spec.memory)
     co_return co_await host_.slow_launchers.run([&] { return restore_container(host_, spec); });
@@ -41,6 +41,7 @@ Task<std::unique_ptr<Machine>> ContainerTier::start(MachineSpec spec) {
     blanks_.pop_front();
   }
   auto machine = co_await host_.launchers.run([&] { return launch(spec, std::move(blank)); });
+  wants_blanks_ = true;
   blanks_changed_.notify();
   co_return machine;
 }
@@ -74,7 +75,7 @@ std::unique_ptr<Machine> ContainerTier::launch(const MachineSpec& spec, std::opt
 Task<> ContainerTier::keep_blanks_ready() {
   while (!stopping_) {
     try {
-      while (blanks_.size() < host_.settings.blanks && !stopping_) {
+      while (wants_blanks_ && blanks_.size() < host_.settings.blanks && !stopping_) {
         blanks_.push_back(
             co_await blank_makers_.run([&] { return blank_maker_.make(Confinement::standard); }));
       }

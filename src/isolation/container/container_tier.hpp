@@ -8,24 +8,29 @@
 
 namespace cubby::isolation {
 
-class ContainerTier final : public Tier {
+class ContainerTier : public Tier {
  public:
-  explicit ContainerTier(Host& host);
+  explicit ContainerTier(Host& host) : ContainerTier(host, host.capabilities, nullptr) {}
 
-  const Capabilities& capabilities() const override { return host_.capabilities; }
+  const Capabilities& capabilities() const override { return capabilities_; }
   std::string obstacle() const override { return ""; }
   std::string obstacle_to_saving() const override;
   void check(const Needs& needs) const override;
   Task<std::unique_ptr<Machine>> start(MachineSpec spec) override;
 
-  std::unique_ptr<Machine> take_over(const std::shared_ptr<Holding>& holding);
   Task<> shut_down();
+
+ protected:
+  // With an isolate, blanks are made only once one has been used.
+  ContainerTier(Host& host, Capabilities capabilities, BlankMaker::IsolateMounts isolate);
 
  private:
   std::unique_ptr<Machine> launch(const MachineSpec& spec, std::optional<Blank> blank);
   Task<> keep_blanks_ready();
 
   Host& host_;
+  Capabilities capabilities_;
+  bool wants_blanks_;
   BlankMaker blank_maker_;
   Workers blank_makers_{1};
   std::deque<Blank> blanks_;

@@ -61,8 +61,8 @@ struct Cloned {
   static auto fields(auto& m) { return std::tie(m.pid); }
 };
 
-// To a cloned process, once its ids are mapped. Descriptors: mounts of the guest and of the client, then v1
-// cgroups' `tasks` files.
+// To a cloned process, once its ids are mapped. Descriptors: mounts of the guest and of the client, any of
+// the isolate's directory and program, then v1 cgroups' `tasks` files.
 struct BootPlan {
   static constexpr char kType = 'b';
   std::string filter;              // a BPF program
@@ -73,9 +73,10 @@ struct BootPlan {
   std::string shm_size;
   std::string rename_filter;  // if any, one whose listener goes to the guest
   bool is_deterministic = false;
+  bool has_isolate = false;
   static auto fields(auto& m) {
     return std::tie(m.filter, m.capabilities, m.has_groups, m.max_processes, m.run_size, m.shm_size,
-                    m.rename_filter, m.is_deterministic);
+                    m.rename_filter, m.is_deterministic, m.has_isolate);
   }
 };
 

@@ -11,27 +11,20 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/units.hpp"
+#include "wire/trap.hpp"
 
 namespace cubby::isolation {
 
 constexpr int kLoopbackDevice = 1;
 
-// Messages for one send. The kernel answers only those that fail, and has done so when the send returns.
+// Messages for one send.
 class Batch {
  public:
   char* next() { return &buffer_.at(size_); }
   void add(const nlmsghdr* message) { size_ += MNL_ALIGN(message->nlmsg_len); }
 
-  void send(int protocol, std::string_view what) const {
-    const Fd socket(check(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol), "{}", what));
-    check(::send(socket.get(), buffer_.data(), size_, 0), "{}", what);
-    struct {
-      nlmsghdr header;
-      nlmsgerr body;
-    } answer{};
-    if (::recv(socket.get(), &answer, sizeof answer, MSG_DONTWAIT) > 0)
-      throw_os_error(-answer.body.error, what);
-  }
+  std::string_view bytes() const { return {buffer_.data(), size_}; }
+  void send(int protocol, std::string_view what) const { wire::send_netlink(protocol, bytes(), what); }
 
  private:
   alignas(nlmsghdr) std::array<char, 4_KiB> buffer_{};

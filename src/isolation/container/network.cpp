@@ -17,6 +17,7 @@
 #include "base/units.hpp"
 #include "isolation/container/netlink.hpp"
 #include "wire/guest_protocol.hpp"
+#include "wire/trap.hpp"
 
 namespace cubby::isolation {
 namespace {
@@ -155,14 +156,8 @@ void set_trap(const Endpoint& listener) {
 }
 
 Exits open_exits(const Endpoint& name_server) {
-  Exits exits{.queries = make_inet_socket(kLoopback, SOCK_DGRAM), .listener = make_inet_socket(kLoopback)};
-  set_socket_option(exits.listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  for (const Fd* socket : {&exits.queries, &exits.listener}) {
-    set_socket_option(socket->get(), SOL_IP, IP_TRANSPARENT, 1);
-    bind_to(socket->get(), name_server);
-  }
-  check(::listen(exits.listener.get(), SOMAXCONN), "listen for a sandbox's connections");
-  return exits;
+  auto [queries, listener] = wire::listen_behind_trap(name_server);
+  return {.queries = std::move(queries), .listener = std::move(listener)};
 }
 
 Exits lay_out_network(const Process& inside) {
@@ -179,6 +174,14 @@ Exits lay_out_network(const Process& inside) {
     devices.send(NETLINK_ROUTE, "set up a sandbox's loopback device");
     return problem.empty() ? open_exits(kNameServer) : Exits{.problem = problem};
   });
+}
+
+std::vector<wire::Netlink> describe_network() {
+  Batch devices;
+  add_loopback(devices);
+  add_default_route(devices);
+  return {{.protocol = NETLINK_NETFILTER, .messages = std::string(trap(kNameServer).bytes())},
+          {.protocol = NETLINK_ROUTE, .messages = std::string(devices.bytes())}};
 }
 
 Exits reopen_exits(const Process& inside, const Endpoint& name_server) {

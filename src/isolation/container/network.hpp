@@ -8,10 +8,15 @@
 
 #include "base/process.hpp"
 #include "isolation/tier.hpp"
+#include "wire/guest_protocol.hpp"
+#include "wire/vm_protocol.hpp"
 
 namespace cubby::isolation {
 
-constexpr Endpoint kNameServer{.address = Address::v4(0x7F00'0035), .port = 53};  // 127.0.0.53
+using wire::kNameServer;
+
+// The netlink messages that lay such a network out, for a kernel that we cannot reach.
+std::vector<wire::Netlink> describe_network();
 
 // These two are for the network of the calling thread.
 void set_trap(const Endpoint& listener);

@@ -35,12 +35,6 @@ void supply(int dir, const std::string& path, std::string_view contents) {
             path);
 }
 
-std::uint64_t mount_id(int fd) {
-  struct statx status{};
-  check(::statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "identify a mount");
-  return status.stx_mnt_id;
-}
-
 // Opens a mount point, creating what is missing. The sandbox's links are followed, but only within
 // `own_mounts`: one that led to /proc would let the sandbox cover it, and forge what the guest reads there.
 Fd mount_point(int root, const std::string& target, bool is_directory,
@@ -82,6 +76,12 @@ Fd image_mount_point(int root, const std::string& target) {
 }
 
 }  // namespace
+
+std::uint64_t mount_id(int fd) {
+  struct statx status{};
+  check(::statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "identify a mount");
+  return status.stx_mnt_id;
+}
 
 Visit::Visit(const Process& inside, id_t sandbox_root) : daemon_(Process::open(::getpid())) {
   // A thread that shares its root directory with others cannot change mount namespaces.

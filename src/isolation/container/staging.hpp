@@ -21,6 +21,7 @@ class Visit {
   Process daemon_;
 };
 
+std::uint64_t mount_id(int fd);
 void narrow_cpus(pid_t pid, double cpus);
 
 // The rest need a Visit.

@@ -170,8 +170,6 @@ void add_mode_setters(Filter& filter, Confinement confinement) {
   if (confinement == Confinement::standard) filter.allow("openat2");
 }
 
-}  // namespace
-
 std::string compile_syscall_filter(Confinement confinement) {
   Filter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const std::string_view call : words(kAllowed)) filter.allow(call);
@@ -193,6 +191,24 @@ std::string compile_syscall_filter(Confinement confinement) {
   }
   add_sockets(filter);
   add_mode_setters(filter, confinement);
+  return filter.program();
+}
+
+}  // namespace
+
+const std::string& syscall_filter(Confinement confinement) {
+  if (confinement == Confinement::standard) {
+    static const std::string standard = compile_syscall_filter(confinement);
+    return standard;
+  }
+  static const std::string stricter = compile_syscall_filter(confinement);
+  return stricter;
+}
+
+// A call that is refused with error 0 returns 0.
+std::string compile_memory_file_filter() {
+  Filter filter(SCMP_ACT_ALLOW);
+  filter.add(SCMP_ACT_ERRNO(0), "openat", {int_is(2, O_RDWR)});
   return filter.program();
 }
 

@@ -15,13 +15,18 @@ enum class Confinement : std::uint8_t {
 };
 
 // A BPF program. Calls that are not on its list fail with ENOSYS, and those of another architecture kill.
-std::string compile_syscall_filter(Confinement confinement);
+// Each is compiled once.
+const std::string& syscall_filter(Confinement confinement);
 
 // For a runtime that brings its own filter: it forbids only what Confinement::no_privileged_files does.
 std::string compile_privileged_file_filter();
 
 // A second program, which holds every rename until its listener has answered.
 std::string compile_rename_filter();
+
+// For QEMU, which opens the file of a machine's memory for writing even when it maps that privately. Machines
+// share such a file, so that one kind of open gets stdin instead, which is the file, open for reading.
+std::string compile_memory_file_filter();
 
 // A bit for each capability that the sandbox's root has in its own namespaces.
 std::uint64_t kept_capabilities(Confinement confinement);

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fs.hpp"
-#include "isolation/container/boot_steps.hpp"
 #include "isolation/container/staging.hpp"
+#include "isolation/container/warded_machine.hpp"
 #include "isolation/gvisor/network.hpp"
 #include "isolation/gvisor/warden.hpp"
 #include "isolation/run_directories.hpp"
@@ -57,23 +57,12 @@ json mounts_of(const MachineSpec& spec) {
   return mounts;
 }
 
-std::string list_run_directories(int root, id_t first_id) {
-  std::string list = fmt::format("{}:0:0:/run/lock{}", 01777, '\0');
-  each_run_directory(root, [&](const WalkEntry& entry) {
-    list += fmt::format("{}:{}:{}:/run/{}{}", entry.status.st_mode & 07777U, entry.status.st_uid - first_id,
-                        entry.status.st_gid - first_id, entry.path, '\0');
-  });
-  return list;
-}
-
 }  // namespace
 
 void make_bundle(const Host& host, const Process& warden, const MachineSpec& spec,
                  const std::vector<PendingMount>& mounts, const std::vector<Fd>& programs) {
   const id_t root_id = host.identity.ids.first;
-  const std::string owner = std::to_string(root_id);
-  const Fd run =
-      new_mount("tmpfs", {{"mode", "755"}, {"size", "16m"}, {"uid", owner}, {"gid", owner}}, kPlain);
+  const Fd run = make_run_mount(root_id);
   const json config{{"ociVersion", "1.0.0"},
                     {"root", {{"path", kBundleRoot}}},
                     {"hostname", spec.hostname},
@@ -83,18 +72,9 @@ void make_bundle(const Host& host, const Process& warden, const MachineSpec& spe
 
   const Visit visit(warden, root_id);
   write_file(AT_FDCWD, join_path(kBundle, "config.json"), config.dump());
-  const int root = mounts.at(0).mount.get();
-  const std::string directories = list_run_directories(root, root_id);
-  attach_mount(root, AT_FDCWD, kBundleRoot);
-  for (const char* name : {"proc", "sys", "dev"}) fixed_mount_point(root, name);
-  attach_mount(run.get(), fixed_mount_point(root, "run").get(), "");
-  make_dirs(run.get(), "cubby/bin", 0755);
-  const Fd supplied = open_dir(run.get(), "cubby");
-  supply_files(supplied.get(), spec, kGateway.address);
-  write_file(supplied.get(), base_name(wire::kRunDirectories), directories);
-  bind_file(programs.at(0).get(), supplied.get(), "cubby-guest");
-  bind_file(programs.at(1).get(), supplied.get(), "bin/cubby");
-  attach_beneath_root(mounts);
+  const std::string directories = list_run_directories(mounts.at(0).mount.get(), root_id);
+  furnish_bundle(spec, mounts, programs, run, kGateway.address);
+  write_file(run.get(), join_path("cubby", base_name(wire::kRunDirectories)), directories);
 }
 
 }  // namespace cubby::isolation

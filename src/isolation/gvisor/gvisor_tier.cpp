@@ -51,10 +51,6 @@ void GvisorTier::check(const Needs& needs) const {
   require_cpu(needs.cpu);
 }
 
-std::unique_ptr<Machine> GvisorTier::take_over(const std::shared_ptr<Holding>& holding) {
-  return std::make_unique<GvisorMachine>(host_, holding, Cgroup(holding->facts.cgroups));
-}
-
 Task<std::unique_ptr<Machine>> GvisorTier::start(MachineSpec spec) {
   co_return co_await host_.slow_launchers.run([&] {
     try {

@@ -15,8 +15,6 @@ class GvisorTier final : public Tier {
   void check(const Needs& needs) const override;
   Task<std::unique_ptr<Machine>> start(MachineSpec spec) override;
 
-  std::unique_ptr<Machine> take_over(const std::shared_ptr<Holding>& holding);
-
  private:
   std::unique_ptr<Machine> launch(const MachineSpec& spec);
 

@@ -2,8 +2,6 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,8 +12,8 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "guest/rename_helper.hpp"
 #include "isolation/container/boot_steps.hpp"
+#include "isolation/container/warden_steps.hpp"
 
 namespace cubby::isolation {
 namespace {
@@ -35,13 +33,9 @@ void describe_host(int stage, int proc, const WardenPlan& plan) {
   attach_mount(clone_mount(stage, "meminfo").get(), proc, "meminfo");
 }
 
-void enter_stage(int runsc, const WardenPlan& plan) {
-  check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
-  const Fd stage = new_mount("tmpfs", {{"mode", "755"}, {"size", "16m"}}, kPlain);
-  attach_mount(stage.get(), AT_FDCWD, "/");
-  for (const char* name : {"tmp", "state", "bundle", "bundle/root"}) make_dir(stage.get(), name, 0755);
+void enter_stage(const Fd& stage, int runsc, const WardenPlan& plan) {
+  for (const char* name : {"tmp", "state"}) make_dir(stage.get(), name, 0755);
   bind_file(runsc, stage.get(), kRunsc + 1);
-  mount_dev(stage.get());
   const Fd proc = mount_new(stage.get(), "proc", "proc", {}, kInert);
   mount_new(stage.get(), "sys", "sysfs", {}, kInert | MOUNT_ATTR_RDONLY);
 
@@ -51,29 +45,6 @@ void enter_stage(int runsc, const WardenPlan& plan) {
     write_setting(proc.get(), "sys/net/ipv6/conf/default/disable_ipv6", "1");
   describe_host(stage.get(), proc.get(), plan);
   enter_for_good(stage.get());
-}
-
-// Runs `work` in a child, which keeps no descriptor but that one.
-void in_child(int kept, auto work) {
-  if (::fork() != 0) return;
-  try {
-    close_other_fds({&kept, 1});
-    work();
-  } catch (const std::exception&) {
-    ::_exit(1);  // its peer is gone
-  }
-  ::_exit(0);
-}
-
-// The helper comes first, so that its own renames are not held.
-void help_with_renames(const std::string& filter) {
-  const auto [ours, theirs] = make_socket_pair(SOCK_SEQPACKET);
-  in_child(theirs.get(), [socket = theirs.get()] {
-    const Packet packet = receive_packet(socket);
-    std::ignore = std::signal(SIGCHLD, SIG_IGN);
-    while (wait_readable(packet.fds.at(0).get(), Millis(-1))) guest::answer_rename(packet.fds[0].get());
-  });
-  send_packet(ours.get(), "!", std::array{Fd(load_rename_filter(filter)).get()});
 }
 
 // `fds` become its stdin and its descriptor 3.
@@ -108,18 +79,6 @@ void call_kernel(int socket, std::string_view method) {
   }
   if (answer.find(R"("success":true)") == std::string::npos)
     fail(Errc::unavailable, "gVisor refused to {}: {}", to_lower(method), printable(answer.substr(0, 300)));
-}
-
-// Tells the daemon how that went.
-bool report(int daemon, auto work) {
-  try {
-    work();
-    send_message(daemon, Done{});
-    return true;
-  } catch (const Error& error) {
-    send_failure(daemon, error);
-    return false;
-  }
 }
 
 void serve(int daemon) {
@@ -159,16 +118,8 @@ Process launch(int control) {
 
 void run_warden(Fd& control, Packet first) {
   const auto plan = expect<WardenPlan>(first, 1);
-  ::prctl(PR_SET_NAME, "cubby-warden");
-  ::clearenv();
-  join_cgroups(std::span(first.fds).subspan(1));
-  become_sandbox_root(plan.has_groups);
-  enter_stage(first.fds[0].get(), plan);
+  enter_stage(begin_warden(std::span(first.fds).subspan(1), plan.has_groups), first.fds[0].get(), plan);
   first.fds.clear();
-  const rlimit no_cores{};
-  ::setrlimit(RLIMIT_CORE, &no_cores);
-  std::ignore = std::signal(SIGCHLD, SIG_DFL);
-  std::ignore = std::signal(SIGPIPE, SIG_IGN);
   if (!plan.rename_filter.empty()) help_with_renames(plan.rename_filter);
   if (!plan.filter.empty()) load_filter(plan.filter);
   const Fd listener = listen_unix(AT_FDCWD, kWardenSocket, SOCK_SEQPACKET);

@@ -2,18 +2,15 @@
 // and ends with it.
 //
 // So gVisor's processes are an unprivileged user's, in a network with no way out, and see only the sandbox's
-// own files. A warden outlives the daemon, so the messages on its socket are a stored format.
+// own files.
 #pragma once
 
-#include "isolation/container/keeper_protocol.hpp"
+#include "isolation/container/warden_protocol.hpp"
 
 namespace cubby::isolation {
 
-// As the warden sees them.
+// As the warden sees it.
 constexpr const char* kRunsc = "/runsc";
-constexpr const char* kBundle = "/bundle";
-constexpr const char* kBundleRoot = "/bundle/root";
-constexpr const char* kWardenSocket = "/warden.sock";
 
 // To a cloned process, which answers with Booted. Descriptors: a mount of runsc, then v1 cgroups' `tasks`.
 struct WardenPlan {
@@ -28,18 +25,6 @@ struct WardenPlan {
 // Once the bundle is whole. Descriptors: the guest's end of the channel, and any image to restore.
 struct Launch {
   static constexpr char kType = 'L';
-  static auto fields(auto& /*m*/) { return std::tie(); }
-};
-
-// A connection to kWardenSocket pauses the sandbox for as long as it lasts, and gets Done. It may then send
-// this. Descriptor: an empty directory.
-struct Save {
-  static constexpr char kType = 's';
-  static auto fields(auto& /*m*/) { return std::tie(); }
-};
-
-struct Done {
-  static constexpr char kType = 'D';
   static auto fields(auto& /*m*/) { return std::tie(); }
 };
 
