@@ -24,6 +24,16 @@ install_clients() (
     PATH=$TOOLS/node/bin:$PATH npm ci --silent --ignore-scripts && cp package-lock.json installed.json
 )
 
+install_eslint() (
+  packages=(eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 prettier@3.10.3)
+  [[ $(cat "$TOOLS/eslint/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  find_node || return
+  say "installing ESLint and Prettier in $TOOLS/eslint"
+  mkdir -p "$TOOLS/eslint" && cd "$TOOLS/eslint" &&
+    PATH=$TOOLS/node/bin:$PATH npm install --silent --ignore-scripts --prefix . "${packages[@]}" &&
+    echo "${packages[*]}" >installed
+)
+
 # The peer of the mocks' benchmark.
 install_prism() (
   [[ ! -e $TOOLS/prism/whole ]] || return 0

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "engine/engine.hpp"
 #include "engine/first_files.hpp"
+#include "engine/tier_floor.hpp"
 #include "sandbox/recording.hpp"
 #include "sandbox/saved_memory.hpp"
 
@@ -63,15 +64,8 @@ isolation::Kind Engine::least_tier(const std::string& owner) const {
 
 isolation::Kind Engine::choose_tier(const std::string& owner, std::optional<isolation::Kind> asked) const {
   const isolation::Kind least = least_tier(owner);
-  const auto is_enough = [&](isolation::Kind kind, isolation::Kind floor) {
-    // An emulator is worth only its container, unless it is the very tier that the configuration names.
-    const bool is_emulated = context_.tiers[kind].capabilities().is_emulated;
-    return kind == floor || (is_emulated ? isolation::Kind::container : kind) >= floor;
-  };
-  if (!asked)
-    return is_enough(isolation_.by_default, least) ? isolation_.by_default
-                                                   : std::max(least, isolation::Kind::gvisor);
-  if (is_enough(*asked, least)) return *asked;
+  const isolation::Kind enough = at_least(context_.tiers, asked.value_or(isolation_.by_default), least);
+  if (!asked || enough == *asked) return enough;
   fail(Errc::permission_denied, "the {} tier is too weak here{}: {} in config.yaml asks for {} or better",
        to_string(*asked), *asked > least ? ", since it is emulated" : "",
        least == isolation_.least ? "min_isolation" : "key_isolation", to_string(least));
@@ -290,7 +284,7 @@ Task<std::vector<SandboxPtr>> Engine::fork(SandboxPtr parent, std::optional<std:
     NewSandbox request =
         fork_request(owner, parent->record().name, inherited_settings(parent->settings()), from);
     if (!name.empty()) request.name = name;
-    request.settings.isolation = raised(request.settings.tier(), least_tier(owner));
+    request.settings.isolation = at_least(context_.tiers, request.settings.tier(), least_tier(owner));
     if (request.has_own_space && !name.empty()) request.settings.space = name;
     if (adjust) adjust(request.settings);
     if (memory == sandbox::WithMemory::yes && forks.empty())

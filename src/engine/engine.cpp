@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "base/walk.hpp"
 #include "engine/environments/environments.hpp"
+#include "engine/tier_floor.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -126,8 +127,9 @@ Task<> Engine::recover() {
     ingress_.set_shares(record.id, catalog_.access().shares(record.id));
     sandbox::Settings settings = sandbox::from_stored(record.settings);
     // Its files move to a stronger tier, and its processes cannot.
-    if (settings.tier() < isolation_.least) too_weak.insert(record.id);
-    settings.isolation = raised(settings.tier(), isolation_.least);
+    const isolation::Kind enough = at_least(context_.tiers, settings.tier(), isolation_.least);
+    if (enough != settings.tier()) too_weak.insert(record.id);
+    settings.isolation = enough;
     sandboxes.push_back(std::make_shared<Sandbox>(context_, std::move(record), std::move(settings)));
   }
   auto survivors = context_.tiers.take_survivors();

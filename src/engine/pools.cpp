@@ -2,6 +2,7 @@
 
 #include "base/rollback.hpp"
 #include "engine/engine.hpp"
+#include "engine/tier_floor.hpp"
 #include "sandbox/saved_memory.hpp"
 
 namespace cubby::engine {
@@ -19,9 +20,12 @@ void Pools::load() {
     if (!checkpoint) fail(Errc::damaged, "the catalog lacks the checkpoint of pool {}", record.name);
     sandbox::Settings settings = sandbox::from_stored(record.settings);
     // Only files move to a stronger tier.
-    const bool is_too_weak =
-        !engine_.keys().is_revoked(record.owner) && settings.tier() < engine_.least_tier(record.owner);
-    if (is_too_weak) settings.isolation = raised(settings.tier(), engine_.least_tier(record.owner));
+    const isolation::Kind enough =
+        engine_.keys().is_revoked(record.owner)
+            ? settings.tier()
+            : at_least(context_.tiers, settings.tier(), engine_.least_tier(record.owner));
+    const bool is_too_weak = enough != settings.tier();
+    settings.isolation = enough;
     pools_[{record.owner, record.name}] = std::make_shared<Pool>(
         Pool{.record = record,
              .settings = std::move(settings),

@@ -9,6 +9,7 @@
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "engine/past.hpp"
+#include "engine/tier_floor.hpp"
 #include "sandbox/saved_memory.hpp"
 #include "snapshot/export_file.hpp"
 #include "snapshot/manifest.hpp"
@@ -261,8 +262,8 @@ Task<Imported> import_sandbox(Engine& engine, Import request, Upload upload) {
     disk = std::min(disk, engine.default_limits().disk);
   }
   // It is never moved to a weaker tier than it had, or than a new sandbox would get.
-  wanted.settings.isolation =
-      request.isolation.value_or(raised(wanted.settings.tier(), engine.choose_tier(owner)));
+  wanted.settings.isolation = request.isolation.value_or(
+      at_least(engine.context().tiers, wanted.settings.tier(), engine.choose_tier(owner)));
   wanted.settings.pool.clear();
   wanted.owner = owner;
   const bool is_own = seal == seal_of(engine, wanted.history);

@@ -97,7 +97,10 @@ void become(const Account& account) {
   const bool changed =
       (account.groups.empty() || ::setgroups(account.groups.size(), account.groups.data()) == 0) &&
       ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
-  if (changed) return;
+  if (!changed) refuse_account(account);
+}
+
+void refuse_account(const Account& account) {
   fail(Errc::unsupported,
        "cannot run as user {} ({}:{}): the sandbox has no such ids. Without subordinate ids it has only "
        "root; see "

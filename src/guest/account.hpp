@@ -28,6 +28,8 @@ Account find_account(std::string_view user);
 
 // Gives this process the account's ids and groups.
 void become(const Account& account);
+// Throws: the sandbox has no such ids.
+[[noreturn]] void refuse_account(const Account& account);
 // This process stays root, but the files that it makes are the account's.
 void make_files_as(const Account& account);
 

@@ -1,6 +1,7 @@
 #include "guest/isolate.hpp"
 
 #include <poll.h>
+#include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -34,6 +35,14 @@ constexpr Millis kGrace{1000};
   ::_exit(1);
 }
 
+// The isolate does it so too, and those calls report no error.
+bool can_act_as(const Account& account) {
+  ::setfsuid(account.uid);
+  ::setfsgid(account.gid);
+  const auto uid = static_cast<uid_t>(::setfsuid(0));
+  return static_cast<gid_t>(::setfsgid(0)) == account.gid && uid == account.uid;
+}
+
 [[noreturn]] void stand_in_for(const wire::Start& start, int lifeline) {
   ::setsid();
   if (start.has_terminal) ::ioctl(STDIN_FILENO, TIOCSCTTY, 0);
@@ -62,10 +71,14 @@ void Isolate::revive() {
 
 Evaluation::Evaluation(const Isolate& isolate, const wire::Start& start, const Account& account)
     : isolate_(isolate) {
+  if (!can_act_as(account)) refuse_account(account);
   enter_directory(start.directory);
   const Fd order(check(::memfd_create("order", MFD_CLOEXEC), "create a buffer"));
-  const wire::IsolateOrder contents{
-      .argv = start.argv, .env = environment_for(account, start.env), .uid = account.uid, .gid = account.gid};
+  const wire::IsolateOrder contents{.argv = start.argv,
+                                    .env = environment_for(account, start.env),
+                                    .uid = account.uid,
+                                    .gid = account.gid,
+                                    .groups = account.groups};
   write_at(order.get(), 0, wire::encode(contents), "a command");
   const Pipe lifeline = make_pipe();
   stand_in_ = check(::fork(), "start a process, as the sandbox is at its limit");
@@ -116,7 +129,9 @@ wire::Exit Evaluation::wait() {
     return {.code = result.exit_code, .cpu_us = result.cpu_us, .peak_memory = result.peak_memory};
   }
   if (!was_stopped && verdicts.empty())
-    fail(Errc::unavailable, "the isolate ended before it took the command; it may need more memory");
+    fail(Errc::unavailable,
+         "the command has not run, since the isolate ended first: an earlier command may have ended it, or "
+         "it needs more memory");
   // So that the next command finds it gone.
   if (!was_stopped) isolate_.process().wait_until_ended(kGrace);
   return {.ending = wire::Ending::signaled,

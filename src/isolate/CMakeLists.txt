@@ -13,7 +13,7 @@ if(CUBBY_GUEST)
 endif()
 
 set(BUILTINS "")
-foreach(name abort commands console core crypto encoding fetch fs modules path process url wasi)
+foreach(name abort commands console core crypto encoding fetch fs modules path process typescript url wasi)
   set(file "${CMAKE_CURRENT_SOURCE_DIR}/js/${name}.js")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
   file(READ "${file}" text)

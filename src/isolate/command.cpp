@@ -1,5 +1,6 @@
 #include "isolate/command.hpp"
 
+#include <grp.h>
 #include <poll.h>
 #include <sys/fsuid.h>
 #include <sys/resource.h>
@@ -36,6 +37,7 @@ Command::Command(std::vector<Fd> fds, std::function<void()> interrupt)
     : fds_(std::move(fds)),
       order_(wire::decode<wire::IsolateOrder>(
           read_all(fds_.at(wire::kIsolateOrder).get(), 16_MiB, "a command"))),
+      interrupt_(std::move(interrupt)),
       cpu_us_before_(usage_so_far().cpu_us) {
   check(::fchdir(fds_.at(wire::kIsolateRoot).get()), "enter the sandbox's root");
   check(::chroot("."), "enter the sandbox's root");
@@ -44,14 +46,12 @@ Command::Command(std::vector<Fd> fds, std::function<void()> interrupt)
     set_nonblocking(fds_.at(stream).get());
     files_[stream] = std::move(fds_.at(stream));
   }
-  watchdog_ =
-      std::thread([this, lifeline = fds_.at(wire::kIsolateLifeline).get(), stop = std::move(interrupt)] {
-        std::array<pollfd, 2> waits{{{.fd = done_.read.get()}, {.fd = lifeline}}};
-        retry([&] { return ::poll(waits.data(), waits.size(), -1); });
-        if (waits[0].revents != 0) return;
-        is_stopped_ = true;
-        stop();
-      });
+  if (!order_.groups.empty()) check(::setgroups(order_.groups.size(), order_.groups.data()), "join groups");
+  watchdog_ = std::thread([this, lifeline = fds_.at(wire::kIsolateLifeline).get()] {
+    std::array<pollfd, 2> waits{{{.fd = done_.read.get()}, {.fd = lifeline}}};
+    retry([&] { return ::poll(waits.data(), waits.size(), -1); });
+    if (waits[0].revents == 0) stop();
+  });
   act_as(order_.uid, order_.gid);
   running = this;
 }
@@ -60,6 +60,7 @@ Command::~Command() {
   done_.write.reset();
   watchdog_.join();
   act_as(0, 0);
+  if (!order_.groups.empty()) ::setgroups(0, nullptr);
   running = nullptr;
 }
 
@@ -109,13 +110,21 @@ Fetcher& Command::fetcher() {
   return fetcher_ ? *fetcher_ : fetcher_.emplace(order_.env);
 }
 
-void Command::wait_for(int fd, short events, int milliseconds) const {
-  std::array<pollfd, 2> waits{{{.fd = fds_.at(wire::kIsolateLifeline).get()}, {.fd = fd, .events = events}}};
-  check(retry([&] { return ::poll(waits.data(), waits.size(), milliseconds); }), "wait");
-  if (waits[0].revents != 0) throw_os_error(ECANCELED, "wait");
+void Command::stop() {
+  is_stopped_ = true;
+  interrupt_();
 }
 
-void Command::await(int fd, short events) const {
+void Command::wait_for(int fd, short events, int milliseconds) {
+  std::array<pollfd, 2> waits{{{.fd = fds_.at(wire::kIsolateLifeline).get()}, {.fd = fd, .events = events}}};
+  check(retry([&] { return ::poll(waits.data(), waits.size(), milliseconds); }), "wait");
+  if (waits[0].revents == 0) return;
+  // Before the watchdog wakes, so that no script sees the error.
+  stop();
+  throw_os_error(ECANCELED, "wait");
+}
+
+void Command::await(int fd, short events) {
   wait_for(fd, events, -1);
 }
 

@@ -40,16 +40,18 @@ class Command {
   Fetcher& fetcher();
 
   // These throw if the command is stopped meanwhile.
-  void await(int fd, short events) const;
+  void await(int fd, short events);
 
   // Until a transfer has news, or the time is up, or there is input if that is wanted. -1 is for ever.
   void idle(int milliseconds, bool wants_input);
 
  private:
-  void wait_for(int fd, short events, int milliseconds) const;
+  void wait_for(int fd, short events, int milliseconds);
+  void stop();
 
   std::vector<Fd> fds_;
   wire::IsolateOrder order_;
+  std::function<void()> interrupt_;
   std::uint64_t cpu_us_before_;
   std::map<std::int64_t, Fd> files_;
   std::optional<Fetcher> fetcher_;

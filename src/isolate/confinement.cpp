@@ -19,9 +19,10 @@ namespace {
 // Names that this architecture lacks are skipped.
 constexpr std::string_view kAllowed = R"(
   read readv pread64 write writev pwrite64 lseek close dup fcntl ioctl pipe2 eventfd2 ftruncate fsync open openat
+ 
   stat lstat fstat newfstatat statx fstatfs access faccessat faccessat2 getdents64 getcwd chdir fchdir chroot
   mkdir mkdirat rmdir link linkat symlink symlinkat readlink readlinkat unlink unlinkat rename renameat renameat2
-  chmod fchmodat utimensat setfsuid setfsgid getuid geteuid getgid getegid
+  chmod fchmodat utimensat setfsuid setfsgid setgroups getuid geteuid getgid getegid
 
   brk munmap mremap mprotect madvise membarrier pkey_alloc pkey_free pkey_mprotect
   futex rseq set_robust_list sched_yield sched_getaffinity getpid gettid getrusage exit exit_group

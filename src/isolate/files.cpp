@@ -17,6 +17,21 @@ int file_of(const Arguments& in) {
   return Command::current().file(in.integer(0));
 }
 
+// The links in /proc lead to this process's descriptors, which are not the command's.
+Fd open_for_command(const std::string& path, int flags, mode_t mode) {
+  for (int number = 0; const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
+    if (path == name || path == fmt::format("/dev/fd/{}", number))
+      return duplicate(Command::current().file(number));
+    ++number;
+  }
+  Fd file = open_at(AT_FDCWD, path, flags, mode);
+  // Through /proc/self/mem, a script could write its way out of V8.
+  if (struct statfs system{}; ::fstatfs(file.get(), &system) < 0 || system.f_type == PROC_SUPER_MAGIC ||
+                              system.f_type == PIPEFS_MAGIC)
+    throw_os_error(EACCES, "open " + printable(path));
+  return file;
+}
+
 // The path, the letters of its flags, and the mode of a new file.
 Value open_file(const Arguments& in) {
   const std::string path = in.path(0);
@@ -31,25 +46,25 @@ Value open_file(const Arguments& in) {
                                      {'t', O_TRUNC},
                                      {'x', O_EXCL}})
     flags |= has(letter) ? flag : 0;
-  Fd file = open_at(AT_FDCWD, path, flags, static_cast<mode_t>(in.integer(2)) & 0777U);
-  // Through /proc/self/mem, a script could write its way out of V8.
-  if (struct statfs system{}; ::fstatfs(file.get(), &system) < 0 || system.f_type == PROC_SUPER_MAGIC)
-    throw_os_error(EACCES, "open " + printable(path));
+  Fd file = open_for_command(path, flags, static_cast<mode_t>(in.integer(2)) & 0777U);
   return js_number(static_cast<double>(Command::current().add_file(std::move(file))));
 }
 
-// The file, the bytes, and an offset or -1.
+// The file, the bytes, and an offset or -1. A write is whole, as on a descriptor that blocks.
 Value transfer(const Arguments& in, short direction, auto at_position, auto at_offset) {
   const int file = file_of(in);
   const std::span<char> bytes = in.bytes(1);
   const off_t offset = in.integer(2);
-  while (true) {
-    const ssize_t count = offset < 0 ? at_position(file, bytes.data(), bytes.size())
-                                     : at_offset(file, bytes.data(), bytes.size(), offset);
-    if (count >= 0 || errno != EAGAIN)
-      return js_number(
-          static_cast<double>(check(count, "{} a file", direction == POLLIN ? "read" : "write")));
-    Command::current().await(file, direction);
+  for (off_t done = 0;;) {
+    const std::span<char> rest = bytes.subspan(static_cast<std::size_t>(done));
+    const ssize_t count = offset < 0 ? at_position(file, rest.data(), rest.size())
+                                     : at_offset(file, rest.data(), rest.size(), offset + done);
+    if (count < 0 && errno == EAGAIN) {
+      Command::current().await(file, direction);
+      continue;
+    }
+    done += check(count, "{} a file", direction == POLLIN ? "read" : "write");
+    if (direction == POLLIN || done == std::ssize(bytes)) return js_number(static_cast<double>(done));
   }
 }
 
@@ -109,7 +124,14 @@ void bind_paths(v8::Local<v8::Object> natives) {
   bind(natives, "unlink", [](const Arguments& in) { return on_path(in, "remove", ::unlink); });
   bind(natives, "removeDirectory", [](const Arguments& in) { return on_path(in, "remove", ::rmdir); });
   bind(natives, "makeDirectory", [](const Arguments& in) {
-    return on_path(in, "make", [](const char* path) { return ::mkdir(path, 0777); });
+    return on_path(in, "make", [&](const char* path) {
+      return ::mkdir(path, static_cast<mode_t>(in.integer(1)) & 0777U);
+    });
+  });
+  bind(natives, "access", [](const Arguments& in) {
+    return on_path(in, "use", [&](const char* path) {
+      return ::faccessat(AT_FDCWD, path, static_cast<int>(in.integer(1)), AT_EACCESS);
+    });
   });
   bind(natives, "rename", [](const Arguments& in) {
     return on_path(in, "rename", [&](const char* path) { return ::rename(path, in.path(1).c_str()); });

@@ -1,5 +1,6 @@
 // cubby-isolate: runs the commands of a sandbox on the isolate tier. See wire/isolate_protocol.hpp.
 #include <curl/curl.h>
+#include <nss.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
@@ -13,6 +14,8 @@ int main() {
   try {
     // While no file of the sandbox's is in view, since these read their configuration.
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) fail(Errc::internal, "cannot set up libcurl");
+    // Otherwise the sandbox's nsswitch.conf could name a library of a script's making.
+    if (__nss_configure_lookup("hosts", "files dns") != 0) fail(Errc::internal, "cannot set up lookups");
     isolate::Runtime runtime;
     isolate::confine();
     for (Packet packet = receive_packet(STDIN_FILENO); packet.fds.size() == wire::kIsolateFdCount;

@@ -13,15 +13,19 @@
 namespace cubby::isolate {
 namespace {
 
-// A blank does not know its limit yet, so the heap starts with this one, and is given more as it needs.
+// A blank does not know its limit yet, so the heap starts with this one, and is given the rest when that is
+// full.
 constexpr std::size_t kFirstHeap = 32_MiB;
 
 class Budget final : public v8::ArrayBuffer::Allocator {
  public:
   void* Allocate(std::size_t size) override {
     // V8 then collects garbage, and asks again.
-    has_refused = size > limit - std::min<std::size_t>(limit, used_);
-    if (has_refused) return nullptr;
+    if (size > limit - std::min<std::size_t>(limit, used_)) {
+      refused = size;
+      return nullptr;
+    }
+    if (size == refused) refused = 0;
     used_ += size;
     return std::calloc(std::max<std::size_t>(size, 1), 1);
   }
@@ -32,7 +36,7 @@ class Budget final : public v8::ArrayBuffer::Allocator {
   }
 
   std::size_t limit = kFirstHeap;
-  bool has_refused = false;
+  std::size_t refused = 0;  // the last size that it could not give
 
  private:
   std::atomic<std::size_t> used_ = 0;
@@ -47,7 +51,7 @@ std::size_t on_full_heap(void* /*unused*/, std::size_t present, std::size_t /*fi
   // The rest is for the young generation, for code and for V8 itself.
   const std::size_t most = budget().limit / 8 * 7;
   if (present >= most) run_out_of_memory();
-  return std::min(present * 4, most);
+  return most;
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ void read_memory_limit() {
 }
 
 bool take_refusal() {
-  return std::exchange(budget().has_refused, false);
+  return std::exchange(budget().refused, 0) != 0;
 }
 
 void run_out_of_memory() {

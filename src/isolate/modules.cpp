@@ -11,6 +11,19 @@ v8::Local<v8::Context> context() {
   return v8::Isolate::GetCurrent()->GetCurrentContext();
 }
 
+constexpr std::string_view kEval = "[eval]";
+
+// By script id. A module's functions outlast its command if a global holds them.
+std::map<int, std::string>& names() {
+  static std::map<int, std::string> all;
+  return all;
+}
+
+Value name_of(v8::Local<v8::Module> module) {
+  const auto found = names().find(module->ScriptId());
+  return js_text(found == names().end() ? kEval : found->second);
+}
+
 // No C++ exception may pass through V8's frames.
 template <typename T>
 v8::MaybeLocal<T> for_v8(auto work) {
@@ -67,11 +80,6 @@ Value Modules::call(const char* hook, std::vector<Value> arguments) const {
                                                    arguments.data()));
 }
 
-Value Modules::name_of(v8::Local<v8::Module> module) const {
-  const auto found = names_.find(module->ScriptId());
-  return js_text(found == names_.end() ? "" : found->second);
-}
-
 v8::Local<v8::Module> Modules::find(Value specifier, Value referrer) {
   v8::Isolate* isolate = v8::Isolate::GetCurrent();
   const Value name = call("resolve", {specifier, referrer});
@@ -79,7 +87,7 @@ v8::Local<v8::Module> Modules::find(Value specifier, Value referrer) {
   if (!by_name_.contains(key)) {
     const v8::Local<v8::Module> module = compile(name, call("source", {name}));
     by_name_[key].Reset(isolate, module);
-    names_[module->ScriptId()] = key;
+    if (key != kEval) names()[module->ScriptId()] = key;
   }
   return by_name_[key].Get(isolate);
 }
@@ -87,7 +95,7 @@ v8::Local<v8::Module> Modules::find(Value specifier, Value referrer) {
 Value Modules::import(Value specifier, Value referrer) {
   const auto link = [](v8::Local<v8::Context> /*context*/, v8::Local<v8::String> wanted,
                        v8::Local<v8::FixedArray> /*attributes*/, v8::Local<v8::Module> by) {
-    return for_v8<v8::Module>([&] { return current().find(wanted, current().name_of(by)); });
+    return for_v8<v8::Module>([&] { return current().find(wanted, name_of(by)); });
   };
   const v8::Local<v8::Module> module = current().find(specifier, referrer);
   if (module->GetStatus() == v8::Module::kUninstantiated &&
@@ -114,8 +122,7 @@ void Modules::install(v8::Isolate* isolate) {
       });
   isolate->SetHostInitializeImportMetaObjectCallback(
       [](v8::Local<v8::Context> /*context*/, v8::Local<v8::Module> module, v8::Local<v8::Object> meta) {
-        std::ignore =
-            for_v8<v8::Value>([&] { return current().call("describe", {current().name_of(module), meta}); });
+        std::ignore = for_v8<v8::Value>([&] { return current().call("describe", {name_of(module), meta}); });
       });
 }
 

@@ -25,11 +25,9 @@ class Modules {
   static Modules& current();
   Value call(const char* hook, std::vector<Value> arguments) const;
   v8::Local<v8::Module> find(Value specifier, Value referrer);
-  Value name_of(v8::Local<v8::Module> module) const;
 
   v8::Local<v8::Object> hooks_;
   std::map<std::string, v8::Global<v8::Module>> by_name_;
-  std::map<int, std::string> names_;  // by script id
 };
 
 }  // namespace cubby::isolate

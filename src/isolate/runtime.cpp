@@ -44,6 +44,19 @@ int typescript() {
   return file.get();
 }
 
+void set_time_zone(const std::vector<std::string>& env) {
+  static std::string present;
+  const auto found =
+      std::ranges::find_if(env, [](const std::string& each) { return each.starts_with("TZ="); });
+  const std::string wanted = found == env.end() ? "" : found->substr(3);
+  if (std::exchange(present, wanted) == wanted) return;
+  ::setenv("TZ", wanted.empty() ? "UTC" : wanted.c_str(),
+           1);  // NOLINT(concurrency-mt-unsafe): no other reads it
+  ::tzset();
+  v8::Isolate::GetCurrent()->DateTimeConfigurationChangeNotification(
+      v8::Isolate::TimeZoneDetection::kRedetect);
+}
+
 void bind_runtime(v8::Local<v8::Object> natives) {
   bind(natives, "compileBuiltin", [](const Arguments& in) { return compile_builtin(in.text(0)); });
   bind(natives, "compileTypeScript", [](const Arguments& /*in*/) {
@@ -70,7 +83,7 @@ void bind_runtime(v8::Local<v8::Object> natives) {
     if (promise->State() == v8::Promise::kPending) return js_list({js_number(promise->State())});
     return js_list({js_number(promise->State()), promise->Result()});
   });
-  // The second argument says that an error went uncaught.
+  // The second argument says that a RangeError went uncaught, as it does when a buffer is refused.
   bind(natives, "exit", [](const Arguments& in) {
     if (in.value(1)->IsTrue() && take_refusal()) run_out_of_memory();
     Command::current().end(static_cast<int>(in.integer(0)));
@@ -165,6 +178,7 @@ void Runtime::run(std::vector<Fd> fds) {
     Command command(std::move(fds), [this] { isolate_->TerminateExecution(); });
     command.tell(wire::IsolateVerdict::begun);
     read_memory_limit();
+    set_time_zone(command.order().env);
     take_refusal();
     run_to_end(command);
     drop_microtasks();

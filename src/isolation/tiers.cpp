@@ -73,7 +73,11 @@ class AllTiers final : public Tiers {
     Cgroup cgroup(holding->facts.cgroups);
     if (tier == to_string(Kind::gvisor))
       return std::make_unique<GvisorMachine>(host_, holding, std::move(cgroup));
-    if (tier == to_string(Kind::microvm)) return std::make_unique<MicroVm>(host_, holding, std::move(cgroup));
+    if (tier == to_string(Kind::microvm) || tier == kEmulatedTier) {
+      // It would pass for one that is not emulated.
+      if (tier == kEmulatedTier && !microvms_.capabilities().is_emulated) holding->guest.signal(SIGKILL);
+      return std::make_unique<MicroVm>(host_, holding, std::move(cgroup));
+    }
     return std::make_unique<Container>(host_, holding, std::move(cgroup));
   }
 

@@ -35,7 +35,8 @@ struct IsolateOrder {
   std::vector<std::string> env;
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
-  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.uid, m.gid); }
+  std::vector<std::uint32_t> groups;
+  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.uid, m.gid, m.groups); }
 };
 
 struct IsolateResult {

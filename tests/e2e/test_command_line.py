@@ -135,7 +135,7 @@ def all_commands(cubby):
 
 def test_every_command_has_help_with_an_example_and_is_in_the_manual(cubby):
     manual = (ROOT / "docs/cli.md").read_text()
-    assert len(all_commands(cubby)) == 85
+    assert len(all_commands(cubby)) == 86
     for command in all_commands(cubby):
         text = cubby(*command.split(), "--help").stdout
         assert f"cubby {command}" in text.partition("Example:")[2]
@@ -168,7 +168,8 @@ def test_doctor_finds_the_machine_usable_and_gives_a_fix_for_what_is_missing(cub
     missing = {check["name"]: check["detail"] for check in report["checks"] if check["status"] != "ok"}
     status = cubby.status()
     expected = {f"{name} limit" for name in status["unenforceable"]} | ({"users"} if status["single_id"] else set())
-    expected |= {"own kernel"} if cubby.tier == "container" else set()
+    expected |= {"own kernel"} if cubby.tier == "container" or status["tiers"][cubby.tier]["emulated"] else set()
+    expected |= {name for name in ("microvm", "isolate") if status["tiers"][name]["problem"]}
     expected |= {"criu sleep"} if status["tiers"]["container"]["memory_problem"] else set()
     assert set(missing) == expected | ({"gvisor", "gvisor sleep"} if status["tiers"]["gvisor"]["problem"] else set())
     assert all("; " in detail for detail in missing.values())

@@ -49,7 +49,7 @@ def test_a_sandbox_always_has_the_files_that_a_plain_directory_would(fresh, need
     batches, saved = [], {}
     last = model.run(box, "/etc")
 
-    for step in range(1, {"container": 40, "gvisor": 20}[fresh.tier] if seed == 1 else 100):
+    for step in range(1, {"container": 40, "gvisor": 20, "microvm": 10}[fresh.tier] if seed == 1 else 100):
         action = chance.choice(
             ["work"] * 8 + ["checkpoint"] * 3 + ["restore"] * 2 + ["fork", "stop", "gc", "undo", "crash"]
         )

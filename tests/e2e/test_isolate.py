@@ -77,12 +77,19 @@ def test_typescript_and_packages_are_imported(cubby, workdir):
         console.log(shape, name, (await import("./shapes")).Kind[1]);
     """
     exports = {"./*": {"require": "./none.cjs", "import": "./dist/*.js"}}
-    write(workdir, {"main.ts": main, "bad.ts": "\nlet x: = 1", "node_modules/@scope/pkg/dist/deep.js": "export let name=7"})
+    write(
+        workdir,
+        {"main.ts": main, "bad.ts": "\nlet x: = 1", "node_modules/@scope/pkg/dist/deep.js": "export let name=7"},
+    )
     write(workdir, {"shapes.ts": "export enum Kind { Flat, Round }; export interface Shape { kind: Kind }"})
     write(workdir, {"node_modules/@scope/pkg/package.json": json.dumps({"exports": exports})})
     js = Isolate(cubby, "js", "--copy", str(workdir), "--include=node_modules")
     assert js("main.ts").stdout == "{ kind: 1 } 7 Round\n"
     assert "/workspace/bad.ts:2:8" in js("bad.ts", code=1).stderr
+    thrower = "interface A {\n  a: 1\n}\n\nconst same = (it: any) => it;\n"
+    thrower += "class B { @same f() {\n  throw new Error() } }\nnew B().f()"
+    js("-e", f"import fs from 'fs'; fs.writeFileSync('throws.ts', {json.dumps(thrower)})")
+    assert "/workspace/throws.ts:7:9)\n    at /workspace/throws.ts:8:" in js("throws.ts", code=1).stderr
 
 
 def test_globals_last_until_the_sandbox_stops_and_files_have_history(js, cubby):
@@ -151,6 +158,43 @@ def test_a_runaway_ends_and_harms_no_other(js, cubby, runaway):
     assert wild.value("typeof own") == ("number" if status == "timed_out" else "undefined")
 
 
+def test_one_array_may_take_most_of_the_limit(cubby):
+    assert Isolate(cubby, "js", "--memory=2G").value("new Array(3e7).fill(0.5).length") == 3e7
+
+
+def test_the_streams_are_the_commands_by_every_name_and_idiom(js):
+    fs = "import fs from 'fs';"
+    assert js("-e", fs + "fs.writeFileSync('/dev/stdout', `${fs.readFileSync('/dev/stdin')}`)", input="é").stdout == "é"
+    assert len(js("-e", fs + "fs.writeSync(1, 'x'.repeat(1e6))").stdout) == 1e6
+    pipes = "fs.readdirSync('.').filter((n) => fs.existsSync(n) && fs.readlinkSync(n).startsWith('pipe:'))"
+    assert "EACCES" in js("-e", f"{fs} process.chdir('/proc/self/fd'); fs.openSync({pipes}.at(-1))", code=1).stderr
+    code = """
+        let all = "";
+        process.stdin.resume().on("data", (piece) => (all += piece));
+        process.stdin.once("end", () => process.stdout.write(all, () => process.exit(3)));
+    """
+    assert js("-e", code, input="hi", code=3).stdout == "hi"
+    stopped = js.result("-e", "setTimeout(() => {}, 1e6)", options=("--timeout=100ms",))
+    assert (stopped["status"], stopped["stderr"]) == ("timed_out", "")
+
+
+def test_only_the_globals_pass_from_one_command_to_the_next(js):
+    js("-e", "import fs from 'fs'; fs.writeFileSync('m.js', 'globalThis.where = () => import.meta.url')")
+    js("-e", "await import('./m.js'); console.group()")
+    assert js("-p", "where()").stdout == "file:///workspace/m.js\n"
+    assert js("-p", "new Date(0).getHours()", options=("-e", "TZ=Asia/Tokyo")).stdout == "9\n"
+    assert js.value("new Date(0).getHours()") == 0
+
+
+@pytest.mark.every_user
+def test_a_command_has_the_rights_of_its_user_or_is_refused(js, user):
+    fs = "import fs from 'fs';"
+    js("-e", fs + "fs.writeFileSync('/tmp/root', '', { mode: 0o600 })")
+    done = js("-e", fs + "fs.readFileSync('/tmp/root')", options=("--user=1000",), code=None)
+    assert ("no such ids" if user == "one id" else "EACCES") in done.stderr
+    js("-e", fs + "fs.readFileSync('/tmp/root')")
+
+
 def test_garbage_does_not_count_against_the_limit(cubby):
     code = """
         const kept = Array.from({ length: 1e6 }, (_, n) => ({ n }));
@@ -192,10 +236,19 @@ def test_fetch_goes_through_the_gateway_and_never_has_the_secret(world, online):
     js = Isolate(online, "js", "--secret=TOKEN")
     request = "{ method: 'POST', body: '[1]', headers: { authorization: process.env.TOKEN } }"
     summary = "async (it) => [it.status, it.url, it.redirected, await it.json()]"
-    assert js.value(f"fetch('https://api.test/moved', {request}).then({summary})") == [201, "https://api.test/echo", True, [1]]
+    assert js.value(f"fetch('https://api.test/moved', {request}).then({summary})") == [
+        201,
+        "https://api.test/echo",
+        True,
+        [1],
+    ]
     assert api.requests[-1]["headers"]["authorization"] == "the-real-one" != js.value("process.env.TOKEN")
     assert js.value("fetch('https://api.test/big').then((it) => it.text()).then((it) => it.length)") == 5_000_000
-    assert js.value("fetch('https://api.test/big', { signal: AbortSignal.abort() }).catch((e) => e.name)") == "AbortError"
+    assert (
+        js.value("fetch('https://api.test/big', { signal: AbortSignal.abort() }).catch((e) => e.name)") == "AbortError"
+    )
+    twice = "(it) => Promise.all([it.clone(), it].map(async (each) => (await each.text()).length))"
+    assert js.value(f"fetch('https://api.test/big').then({twice})") == [5_000_000] * 2
     refused = js.result("-e", "await fetch('https://other.test/')")
     assert (refused["exit_code"], refused["denied"]) == (1, ["other.test"])
     assert "only http and https" in js("-e", "await fetch('file:///etc/passwd')", code=1).stderr
@@ -203,7 +256,10 @@ def test_fetch_goes_through_the_gateway_and_never_has_the_secret(world, online):
 
 def test_the_isolate_is_one_confined_process_that_cannot_reach_its_own_memory(fresh):
     js = Isolate(fresh, "js")
-    assert js.value("import('node:fs/promises').then((fs) => fs.readFile('/proc/self/mem')).catch((e) => e.code)") == "EACCES"
+    assert (
+        js.value("import('node:fs/promises').then((fs) => fs.readFile('/proc/self/mem')).catch((e) => e.code)")
+        == "EACCES"
+    )
     # Were this obeyed, the next isolate would run whatever library it names.
     js("-e", "import fs from 'fs'; fs.writeFileSync('/etc/ld.so.preload', '/usr/lib/x86_64-linux-gnu/libmemusage.so')")
     fresh("stop", "js")
@@ -227,8 +283,10 @@ url.searchParams.set("a", 2);
 show(url.href, url.origin, [...url.searchParams], URL.canParse("no"), String(new URLSearchParams({ k: [1, 2] })));
 for (const text of ["", "a", "ab", "abc", "\xff\0z!"]) show(btoa(text), atob(btoa(text)) === text);
 const [decoder, bytes] = [new TextDecoder(), new TextEncoder().encode("\ufeffé€😀")];
-show([...bytes].map((byte) => decoder.decode(Uint8Array.of(byte), { stream: true })), decoder.decode(Uint8Array.of(255)));
-show([...new Uint8Array(await crypto.subtle.digest("SHA-256", bytes))], /^[\da-f-]{14}4[\da-f-]{21}$/.test(crypto.randomUUID()));
+show([...bytes].map((byte) => decoder.decode(Uint8Array.of(byte), { stream: true })));
+show(decoder.decode(Uint8Array.of(255)));
+show([...new Uint8Array(await crypto.subtle.digest("SHA-256", bytes))]);
+show(/^[\da-f-]{14}4[\da-f-]{21}$/.test(crypto.randomUUID()));
 show(structuredClone(new Map([[1, { a: [2] }]])).get(1), [...new Headers([["B", " 1"], ["a", 2], ["b", 3]])]);
 show(await Response.json({ a: 1 }).text(), new Intl.NumberFormat("de").format(1234.5));
 for (const one of ["", ".", "/", "a/", "/a/../../b.tar.gz", "../a//./b/", ".rc", "a.", ".."]) {
@@ -240,7 +298,15 @@ fs.writeFileSync("d/e/f", "6869", "hex");
 await fs.promises.appendFile("d/e/f", Uint8Array.of(33));
 fs.symlinkSync("e/f", "d/l");
 show(fs.readFileSync("d/l", "base64"), fs.statSync("d/l").size, fs.lstatSync("d/l").isSymbolicLink());
-show(fs.readdirSync("d", { recursive: true }).sort(), attempt(() => fs.rmdirSync("d")), attempt(() => fs.readFileSync("d")));
+show(fs.readdirSync("d", { recursive: true }).sort(), attempt(() => fs.rmdirSync("d")));
+show(attempt(() => fs.readFileSync("d")));
+fs.mkdirSync("d/own", { mode: 0o700 });
+fs.chmodSync("d/e/f", 0o640);
+fs.copyFileSync("d/l", "d/copy");
+const piece = new Uint8Array(2);
+fs.readSync(fs.openSync("d/copy"), piece, { position: 1, length: 1 });
+show(fs.statSync("d/own").mode, fs.statSync("d/copy").mode, [...piece], fs.readFileSync("d/copy").toString("hex"));
+show(attempt(() => fs.copyFileSync("d/l", "d/copy", 1)), attempt(() => fs.accessSync("d/l", fs.constants.X_OK)));
 fs.rmSync("d", { recursive: true });
 show(fs.existsSync("d"), attempt(() => fs.statSync("d")));
 const circle = { s: "it", n: -0, b: 1n, list: [1, [2]], "a-b": null, f() {}, set: new Set([1]) };

@@ -19,6 +19,7 @@ ASK = "import socket; print(socket.create_connection(('127.0.0.1', 7000)).makefi
 
 UNSAVEABLE = {
     "gvisor": "echo x > gone; exec 5< gone; rm gone",
+    "microvm": "touch gone; exec 5< gone; rm gone; fallocate -l 2100M /dev/fd/5",
     "container": """python3 -c 'import os; f = os.memfd_create("p"); os.write(f, open("/bin/sleep", "rb").read())
 os.fork() or os.execve(f, ["sleep", "999"], {})' > /dev/null""",
 }
@@ -249,7 +250,7 @@ def test_an_export_carries_memory_and_a_strangers_is_not_run_as_root(fresh, scra
 
 
 def test_memory_stays_on_its_tier_and_the_files_alone_are_offered(box, tier, needs_tier):
-    other = {"container": "gvisor", "gvisor": "container"}[tier]
+    other = "gvisor" if tier == "container" else "container"
     needs_tier(other)
     box.sh("echo moved > f; chown user f; ln f g")
     keeper_of_a_word(box)

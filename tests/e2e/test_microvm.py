@@ -60,12 +60,16 @@ def test_a_key_gets_no_emulated_microvm_unless_the_configuration_names_that_tier
 
 
 def test_nothing_is_emulated_unless_that_is_asked_for(fresh):
+    if os.geteuid() != 0:
+        pytest.skip("only root can cover /dev/kvm")
+    # A device that opens and runs no guest, whatever the machine has.
+    cover = '[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; exec "$@"'
+    fresh.wrapper[:0] = ["unshare", "--mount", "sh", "-ec", cover, "sh"]
     del fresh.env["CUBBY_MICROVM_ACCEL"]
-    assert not fresh.status()["tiers"]["microvm"]["emulated"]
-    done = fresh("run", "--", "true", code=None)
-    if done.returncode != 0:
-        assert "CUBBY_MICROVM_ACCEL=tcg" in done.stderr
-        assert "CUBBY_MICROVM_ACCEL=tcg" in fresh.status()["tiers"]["microvm"]["problem"]
+    assert "CUBBY_MICROVM_ACCEL=tcg" in fresh("run", "--", "true", code=125).stderr
+    told = fresh.status()["tiers"]["microvm"]
+    assert not told["emulated"]
+    assert "CUBBY_MICROVM_ACCEL=tcg" in told["problem"]
     fresh("daemon", "stop")
     assert "use kvm, or tcg" in fresh("ls", env={"CUBBY_MICROVM_ACCEL": "fast"}, code=1).stderr
 
@@ -74,7 +78,10 @@ def test_another_kernel_can_be_chosen(cubby, kernel, workdir):
     shutil.copy(kernel / "vmlinuz", workdir / "own")
     write(workdir, {"text": "no kernel"})
     assert "is not a Linux kernel" in cubby("create", "box", f"--kernel={workdir}/text", code=1).stderr
-    assert "--isolation microvm" in cubby("create", "box", "--isolation=container", f"--kernel={workdir}/own", code=1).stderr
+    assert (
+        "--isolation microvm"
+        in cubby("create", "box", "--isolation=container", f"--kernel={workdir}/own", code=1).stderr
+    )
     with (workdir / "own").open("ab") as file:
         file.write(b"another build")
     assert "virtio_mmio" in cubby("create", "box", f"--kernel={workdir}/own", code=1).stderr
@@ -161,12 +168,15 @@ print(gone.read(), pages[:], os.stat("mapped").st_ino == number, len([first, *li
 def test_what_it_has_cached_follows_changes_from_outside(box, cubby):
     box.sh("mkdir d; echo old > d/same; echo here > d/deleted; touch -d @1 d/same")
     cubby("checkpoint", "box", "old")
-    box.sh("echo new > d/same; touch -d @1 d/same; rm d/deleted; touch d/added; cd d; ls; test ! -e deleted; sleep 99 &")
+    box.sh(
+        "echo new > d/same; touch -d @1 d/same; rm d/deleted; touch d/added; cd d; ls; test ! -e deleted; sleep 99 &"
+    )
     cubby("restore", "box", "old", "--path=d")
     assert box.sh("cat d/same d/deleted; test ! -e d/added; ls d").split() == ["old", "here", "deleted", "same"]
 
 
 def panic(box):
+    assert box.sh("cat /proc/sys/kernel/osrelease").strip() != os.uname().release
     box.sh("echo c > /proc/sysrq-trigger", code=None)
 
 
@@ -234,3 +244,51 @@ def test_a_machine_that_sends_bad_requests_for_files_harms_only_itself(box, cubb
         assert json.loads(cubby("attach", "box", job, "--json", code=None).stdout)["status"] == "interrupted"
     assert other.count("sleep") == 1
     assert box.sh("cat f") == "kept\n"
+
+
+@pytest.mark.parametrize("kind", [(), ("--memory",)])
+def test_a_checkpoint_has_all_that_was_written_through_a_mapping(box, cubby, kind):
+    script = """
+import mmap, time
+file = open("mapped", "w+b"); file.truncate(30 << 20); pages = mmap.mmap(file.fileno(), 0)
+for at in range(0, len(pages), 8192): pages[at] = 65
+open("ready", "w"); time.sleep(300)
+"""
+    box.cubby("exec", "box", "--detach", "--", "python3", "-c", script)
+    eventually((box.guest_root() / "workspace/ready").exists, "the writes")
+    cubby("checkpoint", "box", "now", *kind)
+    assert cubby("cp", "box@now:mapped", "-").stdout.count("A") == (30 << 20) // 8192
+
+
+def test_what_the_host_replaces_in_a_mount_is_not_taken_for_the_old_one(cubby, workdir):
+    write(workdir, {"a": "old", "build/old": ""})
+    (workdir / "b").hardlink_to(workdir / "a")
+    (workdir / "link").symlink_to("one")
+    box = Box(cubby, "box", f"--mount={workdir}:/mnt")
+    job = box.detach("cd /mnt; cat a b; readlink link; cd build; touch /tmp/in; until [ -e /mnt/go ]; do :; done; rm *")
+    box.sh("until [ -e /tmp/in ]; do sleep 0.1; done")
+    for name in ("b", "link"):
+        (workdir / name).unlink()
+    (workdir / "link").symlink_to("two")
+    (workdir / "build").rename(workdir / "moved")
+    write(workdir, {"b": "the host's", "build/new": "", "go": ""})
+    cubby("attach", "box", job, code=None)
+    assert box.sh("cd /mnt; echo new > a; cat a b; echo; readlink link; ls build") == "new\nthe host's\ntwo\nnew\n"
+
+
+def test_a_deleted_fifo_works_and_no_file_gets_an_owner_that_did_not_make_it(box):
+    assert box.sh("mkfifo p; exec 3<>p; rm p; echo x >&3; stat -Lc %F /dev/fd/3; head -n1 <&3") == "fifo\nx\n"
+    assert box.exec("touch", "/tmp/f", options=("--user=2000000",), code=None).returncode != 0
+    box.sh("test ! -e /tmp/f")
+
+
+def test_an_emulated_machine_does_not_outlast_a_stricter_configuration(fresh, needs_tier):
+    needs_tier("gvisor")
+    box = Box(fresh, "box")
+    box.sh("echo kept > f; sleep 300 &")
+    if not fresh.json("inspect", "box")["emulated"]:
+        pytest.skip("these microVMs are not emulated")
+    fresh.kill_daemon()
+    fresh.configure("min_isolation: gvisor")
+    assert fresh.json("inspect", "box")["isolation"] == "gvisor"
+    assert (box.count("sleep"), box.sh("cat f")) == (0, "kept\n")

@@ -194,11 +194,11 @@ def test_without_root_it_stops_if_only_services_run_and_no_process_of_the_users_
     url = fresh("share", "box", "8000", "--public").stdout.strip()
     fresh("sleep", "box")
     fresh("daemon", "stop")
-    assert fresh.json("inspect", "box")["state"] == {"container": "stopped", "gvisor": "hibernated"}[tier]
+    assert fresh.json("inspect", "box")["state"] == ("stopped" if tier == "container" else "hibernated")
     assert fetch(url + "f") == b"page\n"
 
     box.sh("sleep 999 >/dev/null 2>&1 &")
     fresh("sleep", "box")
-    assert box.state() == {"container": "frozen", "gvisor": "hibernated"}[tier]
+    assert box.state() == ("frozen" if tier == "container" else "hibernated")
     assert fetch(url + "f") == b"page\n"
     assert box.count("sleep") == 1

@@ -7,6 +7,7 @@
 #include "engine/environments/health.hpp"
 #include "engine/environments/history.hpp"
 #include "engine/environments/room.hpp"
+#include "engine/tier_floor.hpp"
 #include "sandbox/saved_memory.hpp"
 
 namespace cubby::engine {
@@ -92,7 +93,8 @@ Task<> Forking::prepare() {
     const sandbox::Settings& own = parent_->get(name).sandbox->settings();
     sandbox::Settings& settings = settings_[name] = inherited_settings(own);
     settings.labels = own.labels;
-    settings.isolation = raised(settings.tier(), engine.least_tier(parent_->record.owner));
+    settings.isolation =
+        at_least(engine.context().tiers, settings.tier(), engine.least_tier(parent_->record.owner));
     if (request_.adjust) request_.adjust(name, settings);
     const sandbox::Timeline timeline = parent_->get(name).sandbox->timeline();
     const std::vector<store::Checkpoint> own_history = co_await timeline.list();

@@ -1,5 +1,6 @@
 #include "guest/vm/init.hpp"
 
+#include <linux/fuse.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/reboot.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <optional>
 #include <thread>
 
@@ -87,13 +89,33 @@ class Bridge {
   }
 
  private:
-  void pass_request() {
+  enum class Passed : std::uint8_t { nothing, writeback, other };
+
+  Passed pass_request() {
     const ssize_t size = ::read(fuse_.get(), buffer_.data(), buffer_.size());
-    if (size <= 0) return;
+    if (size <= 0) return Passed::nothing;
+    struct {
+      fuse_in_header header;
+      fuse_write_in write;
+    } head{};
+    std::memcpy(&head, buffer_.data(), sizeof head);
     outbox_.clear();
     wire::append_frames(outbox_, wire::kFuseType, {buffer_.data(), static_cast<std::size_t>(size)});
     write_all(files_.get(), outbox_, "a request");
     while (!receive()) {
+    }
+    const bool is_writeback =
+        head.header.opcode == FUSE_WRITE && (head.write.write_flags & FUSE_WRITE_CACHE) != 0;
+    return is_writeback ? Passed::writeback : Passed::other;
+  }
+
+  // On FUSE, syncfs returns when the writes are queued. Programs that are running may add to them for ever.
+  void pass_queued_writes() {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(15);
+    for (int others = 0; others < 256 && std::chrono::steady_clock::now() < deadline;) {
+      const Passed passed = pass_request();
+      if (passed == Passed::nothing) return;
+      others = passed == Passed::writeback ? 0 : others + 1;
     }
   }
 
@@ -136,6 +158,7 @@ class Bridge {
   }
 
   bool pass_obeyed() {
+    pass_queued_writes();
     const ssize_t size = ::recv(steward_.get(), buffer_.data(), buffer_.size(), 0);
     if (size <= 0) return false;
     --unobeyed_;

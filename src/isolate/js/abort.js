@@ -19,7 +19,8 @@ class AbortSignal {
     abort = (signal, reason = new DOMException("the operation was aborted", "AbortError")) => {
       if (signal.aborted) return signal;
       Object.assign(signal, { aborted: true, reason });
-      for (const listener of [signal.onabort, ...signal.#listeners]) listener?.call(signal, { type: "abort", target: signal });
+      for (const listener of [signal.onabort, ...signal.#listeners])
+        listener?.call(signal, { type: "abort", target: signal });
       return signal;
     };
   }

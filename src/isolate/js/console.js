@@ -33,7 +33,8 @@ function contentsOf(value, show) {
     return { title: name, items: [state === 0 ? "<pending>" : (state === 2 ? "<rejected> " : "") + show(result)] };
   }
   const alone = (title, items = []) => ({ title, items, standsAlone: true });
-  if (value instanceof Error) return alone(value.stack || String(value), "cause" in value ? [`cause: ${show(value.cause)}`] : []);
+  if (value instanceof Error)
+    return alone(value.stack || String(value), "cause" in value ? [`cause: ${show(value.cause)}`] : []);
   if (value instanceof Date) return alone(Number.isNaN(+value) ? "Invalid Date" : value.toISOString());
   if (value instanceof RegExp) return alone(String(value));
   if (typeof value === "function") return alone(value.name ? `[Function: ${value.name}]` : "[Function (anonymous)]");
@@ -66,7 +67,16 @@ function format(...values) {
   const plain = (value) => (typeof value === "string" ? value : inspect(value));
   if (typeof values[0] === "string" && values.length > 1) {
     const whole = (value) => (typeof value === "bigint" ? inspect(value) : parseInt(value));
-    const forms = { s: plain, d: Number, i: whole, f: parseFloat, j: JSON.stringify, o: inspect, O: inspect, c: () => "" };
+    const forms = {
+      s: plain,
+      d: Number,
+      i: whole,
+      f: parseFloat,
+      j: JSON.stringify,
+      o: inspect,
+      O: inspect,
+      c: () => "",
+    };
     const rest = values.splice(1);
     const fill = (all, letter) => (letter === "%" ? "%" : rest.length > 0 ? forms[letter](rest.shift()) : all);
     values = [values[0].replace(/%([sdifjoOc%])/g, fill), ...rest];
@@ -94,7 +104,8 @@ const console = {
   warn: error,
   dir: (value) => log(inspect(value)),
   trace: (...values) => error(new Error(format(...values)).stack.replace("Error", "Trace")),
-  assert: (holds, ...values) => holds || error("Assertion failed" + (values.length > 0 ? `: ${format(...values)}` : "")),
+  assert: (holds, ...values) =>
+    holds || error("Assertion failed" + (values.length > 0 ? `: ${format(...values)}` : "")),
   count: (label = "default") => log(`${label}: ${counts.set(label, (counts.get(label) ?? 0) + 1).get(label)}`),
   time: (label = "default") => void starts.set(label, native.now()),
   timeEnd: (label = "default") => log(`${label}: ${(native.now() - starts.get(label)).toFixed(3)}ms`),
@@ -105,4 +116,10 @@ const console = {
   groupEnd: () => void (indent = indent.slice(2)),
 };
 
-return { console, inspect };
+function reset() {
+  indent = "";
+  counts.clear();
+  starts.clear();
+}
+
+return { console, inspect, reset };

@@ -15,20 +15,22 @@ function provide(builtin, ...names) {
 // All that ends with a command.
 let state;
 
-function exit(code, isUncaught = false) {
-  native.exit(code & 255, isUncaught);
+function exit(code, isRangeError = false) {
+  native.exit(code & 255, isRangeError);
   // V8 notices at the next turn of a loop.
   for (;;);
 }
 
 function crash(error) {
   try {
-    const text = load("console").inspect(error).replace(/\n +at .*cubby:\w+:\d+:\d+\)?(?=\n|$| \{)/g, "");
-    load("process").write(2, `Uncaught ${text}\n`);
+    const text = load("console")
+      .inspect(error)
+      .replace(/\n +at .*cubby:\w+:\d+:\d+\)?(?=\n|$| \{)/g, "");
+    load("process").write(2, `Uncaught ${load("typescript").withSourcePlaces(text)}\n`);
   } catch {
     // Its exit code says enough.
   }
-  exit(1, true);
+  exit(1, error instanceof RangeError);
 }
 
 function addTimer(callback, delay, args, repeats) {
@@ -66,7 +68,11 @@ function turn() {
   for (const watcher of watchers) hasNews = (watcher.poll() && watchers.delete(watcher)) || hasNews;
   if (hasNews) return;
   const wait = timer === undefined ? -1 : Math.max(Math.ceil(timer.due - native.now()), 0);
-  if (wait !== 0 || watchers.size > 0) native.idle(wait, [...watchers].some((watcher) => watcher.wantsInput));
+  if (wait !== 0 || watchers.size > 0)
+    native.idle(
+      wait,
+      [...watchers].some((watcher) => watcher.wantsInput),
+    );
   if (wait !== 0) return;
   queue.pop();
   if (timer.repeats) schedule(timer);
@@ -133,6 +139,7 @@ return {
   ...load("modules").hooks,
   begin: orCrash((argv, env) => {
     state = { timers: new Map(), queue: [], watchers: new Set(), rejections: new Set() };
+    load("console").reset();
     state.main = load("commands").start(argv, env);
   }),
   turn: orCrash(turn),

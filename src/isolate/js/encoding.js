@@ -53,7 +53,8 @@ const ENCODINGS = {
 
 function encodingOf(name) {
   const found = ENCODINGS[name.toLowerCase().replace("-", "")];
-  if (found === undefined) throw new RangeError(`the encoding '${name}' is not one of ${Object.keys(ENCODINGS).join(", ")}`);
+  if (found === undefined)
+    throw new RangeError(`the encoding '${name}' is not one of ${Object.keys(ENCODINGS).join(", ")}`);
   return found;
 }
 

@@ -16,7 +16,8 @@ class Headers {
   }
   append(name, value) {
     [name, value] = [String(name).toLowerCase(), String(value).trim()];
-    if (!TOKEN.test(name) || /[\0\r\n]/.test(value)) throw new TypeError(`${JSON.stringify(name)} is not a valid header`);
+    if (!TOKEN.test(name) || /[\0\r\n]/.test(value))
+      throw new TypeError(`${JSON.stringify(name)} is not a valid header`);
     this.#values.set(name, [...(this.#values.get(name) ?? []), value]);
   }
   set(name, value) {
@@ -36,12 +37,16 @@ class Headers {
     this.#values.delete(String(name).toLowerCase());
   }
   [Symbol.iterator]() {
-    return [...this.#values.keys()].sort().map((name) => [name, this.get(name)]).values();
+    return [...this.#values.keys()]
+      .sort()
+      .map((name) => [name, this.get(name)])
+      .values();
   }
 }
 addIteration(Headers);
 
 let wholeBodyOf;
+let forkBodyOf;
 
 class Message {
   bodyUsed = false;
@@ -49,6 +54,20 @@ class Message {
 
   static {
     wholeBodyOf = (message) => (message.#source === null ? null : message.bytes());
+    // Then neither is read piece by piece.
+    forkBodyOf = (message) => {
+      const source = message.#source;
+      if (message.bodyUsed) throw new TypeError("the body has been read already");
+      if (source === null || source instanceof Uint8Array) return source;
+      let all;
+      message.#source = {
+        async *[Symbol.asyncIterator]() {
+          all ??= Array.fromAsync(source);
+          yield* await all;
+        },
+      };
+      return message.#source;
+    };
   }
 
   constructor(body, headers) {
@@ -72,8 +91,16 @@ class Message {
   get body() {
     if (this.#source === null) return null;
     const pieces = this.#pieces();
-    const cancel = () => pieces.return();
-    return Object.assign(pieces, { cancel, getReader: () => ({ read: () => pieces.next(), cancel, releaseLock() {} }) });
+    // One that has not begun would not pass its end on.
+    const cancel = async () => {
+      this.bodyUsed = true;
+      this.#source.cancel?.();
+      await pieces.return();
+    };
+    return Object.assign(pieces, {
+      cancel,
+      getReader: () => ({ read: () => pieces.next(), cancel, releaseLock() {} }),
+    });
   }
   async bytes() {
     return concatenate(await Array.fromAsync(this.#pieces()));
@@ -98,7 +125,11 @@ class Request extends Message {
     this.redirect = init.redirect ?? base.redirect ?? "follow";
     this.signal = init.signal ?? base.signal;
     if (!TOKEN.test(this.method)) throw new TypeError(`${JSON.stringify(this.method)} is not a method`);
-    if (this.body !== null && ["GET", "HEAD"].includes(this.method)) throw new TypeError(`${this.method} takes no body`);
+    if (this.body !== null && ["GET", "HEAD"].includes(this.method))
+      throw new TypeError(`${this.method} takes no body`);
+  }
+  clone() {
+    return new Request(this.url, { ...this, body: forkBodyOf(this) });
   }
 }
 
@@ -115,16 +146,26 @@ class Response extends Message {
     super(body, headers);
     Object.assign(this, { status, statusText, ok: status >= 200 && status < 300 });
   }
+  clone() {
+    return Object.assign(new Response(forkBodyOf(this), this), { url: this.url, redirected: this.redirected });
+  }
 }
 
 // One request and its response, whose body comes as it is read.
 async function exchange({ method, url, headers, signal }, body) {
   // To libcurl, a name with a bare colon removes its own header, and one with a semicolon is an empty header.
-  const lines = [...headers].filter(([name]) => name !== "content-length").map(([name, value]) => (value ? `${name}: ${value}` : `${name};`));
+  const lines = [...headers]
+    .filter(([name]) => name !== "content-length")
+    .map(([name, value]) => (value ? `${name}: ${value}` : `${name};`));
   for (const name of ["content-type", "expect"]) if (!headers.has(name)) lines.push(`${name}:`);
   if (!headers.has("user-agent")) lines.push("user-agent: cubby-isolate");
   signal?.throwIfAborted();
-  const id = native.startTransfer(method, url, lines.join("\n"), body ?? (["POST", "PUT", "PATCH"].includes(method) ? new Uint8Array() : null));
+  const id = native.startTransfer(
+    method,
+    url,
+    lines.join("\n"),
+    body ?? (["POST", "PUT", "PATCH"].includes(method) ? new Uint8Array() : null),
+  );
   const drop = () => native.dropTransfer(id);
   const next = () =>
     watch(() => {
@@ -150,25 +191,34 @@ async function exchange({ method, url, headers, signal }, body) {
   const [first, ...fields] = toText(head, "latin1").trim().split(/\r?\n/);
   const [, status, statusText] = first.match(/^\S+ (\d+) ?(.*)/);
   const pairs = fields.map((field) => field.match(/^([^:]*):?(.*)/s).slice(1)).filter(([name]) => TOKEN.test(name));
-  return [Object.assign(new Response(pieces(), { status: +status, statusText, headers: pairs }), { url }), drop];
+  return [
+    Object.assign(
+      new Response(Object.assign(pieces(), { cancel: drop }), { status: +status, statusText, headers: pairs }),
+      { url },
+    ),
+    drop,
+  ];
 }
 
 async function fetch(input, init) {
   const request = new Request(input, init);
   let body = await wholeBodyOf(request);
   for (let redirects = 0; ; redirects++) {
-    if (!/^https?:/.test(request.url)) throw new TypeError(`cannot fetch ${request.url}: only http and https URLs can be`);
+    if (!/^https?:/.test(request.url))
+      throw new TypeError(`cannot fetch ${request.url}: only http and https URLs can be`);
     const [response, drop] = await exchange(request, body);
     const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
     if (!location || request.redirect === "manual") return Object.assign(response, { redirected: redirects > 0 });
     drop();
-    if (request.redirect === "error" || redirects === MAX_REDIRECTS) throw new TypeError(`cannot fetch ${request.url}: it redirects`);
+    if (request.redirect === "error" || redirects === MAX_REDIRECTS)
+      throw new TypeError(`cannot fetch ${request.url}: it redirects`);
     if (response.status === 303 ? request.method !== "HEAD" : response.status < 303 && request.method === "POST") {
       [request.method, body] = ["GET", null];
       request.headers.delete("content-type");
     }
     const target = new URL(location, request.url);
-    if (target.origin !== new URL(request.url).origin) ["authorization", "cookie", "host"].forEach((name) => request.headers.delete(name));
+    if (target.origin !== new URL(request.url).origin)
+      ["authorization", "cookie", "host"].forEach((name) => request.headers.delete(name));
     request.url = target.href;
   }
 }

@@ -1,9 +1,21 @@
 // node:fs. Each function is there with Sync in its name, and in `promises`. Bytes are a Uint8Array.
 "use strict";
 
-const { bytesOf, write } = load("process");
+const { Bytes, bytesOf, write } = load("process");
 // In the letters of the native `open`.
-const FLAGS = { __proto__: null, r: "r", "r+": "rw", w: "wct", "w+": "rwct", wx: "wcx", a: "wca", "a+": "rwca", ax: "wcax" };
+const FLAGS = {
+  __proto__: null,
+  r: "r",
+  "r+": "rw",
+  w: "wct",
+  "w+": "rwct",
+  wx: "wcx",
+  a: "wca",
+  "a+": "rwca",
+  ax: "wcax",
+};
+
+const constants = { F_OK: 0, X_OK: 1, W_OK: 2, R_OK: 4, COPYFILE_EXCL: 1 };
 
 const pathOf = (path) => (path?.protocol === "file:" ? decodeURIComponent(path.pathname) : path);
 const optionsOf = (options) => (typeof options === "string" ? { encoding: options } : (options ?? {}));
@@ -51,10 +63,10 @@ function withFile(file, flags, mode, work) {
 
 function readAll(file) {
   let bytes = new Uint8Array(new Stats(native.describeOpen(file)).size + 4096);
-  for (let size = 0; ; ) {
+  for (let size = 0; ;) {
     if (size === bytes.length) bytes = new Uint8Array(bytes.buffer.transfer(size * 2));
     const count = native.read(file, bytes.subarray(size), -1);
-    if (count === 0) return new Uint8Array(bytes.buffer.transfer(size));
+    if (count === 0) return new Bytes(bytes.buffer.transfer(size));
     size += count;
   }
 }
@@ -73,15 +85,22 @@ const calls = {
   },
   writeFile: (file, data, options) => writeFile(file, data, options),
   appendFile: (file, data, options) => writeFile(file, data, options, "a"),
-  copyFile: (from, to) => writeFile(to, calls.readFile(from)),
+  copyFile(from, to, how = 0) {
+    const { mode } = describe(from, true);
+    writeFile(to, calls.readFile(from), { mode }, how & constants.COPYFILE_EXCL ? "wx" : "w");
+    calls.chmod(to, mode);
+  },
   stat: (path, options) => describe(path, true, options),
   lstat: (path, options) => describe(path, false, options),
-  access: (path) => void describe(path, true),
+  access: (path, mode = constants.F_OK) => native.access(pathOf(path), mode),
   readdir(path, options) {
-    const entry = (name) => Object.assign(describe(`${pathOf(path)}/${name}`, false), { name, parentPath: pathOf(path) });
+    const entry = (name) =>
+      Object.assign(describe(`${pathOf(path)}/${name}`, false), { name, parentPath: pathOf(path) });
     const beneath = (name) =>
       options?.recursive && entry(name).isDirectory()
-        ? calls.readdir(`${pathOf(path)}/${name}`, options).map((found) => (options.withFileTypes ? found : `${name}/${found}`))
+        ? calls
+            .readdir(`${pathOf(path)}/${name}`, options)
+            .map((found) => (options.withFileTypes ? found : `${name}/${found}`))
         : [];
     return native.list(pathOf(path)).flatMap((name) => [options?.withFileTypes ? entry(name) : name, ...beneath(name)]);
   },
@@ -90,7 +109,7 @@ const calls = {
       if (describe(path, true, { throwIfNoEntry: false })?.isDirectory()) return;
       calls.mkdir(load("path").dirname(pathOf(path)), options);
     }
-    native.makeDirectory(pathOf(path));
+    native.makeDirectory(pathOf(path), typeof options === "number" ? options : (options?.mode ?? 0o777));
   },
   rm(path, options) {
     const status = describe(path, false, { throwIfNoEntry: !options?.force });
@@ -110,9 +129,16 @@ const calls = {
   truncate: (path, size = 0) => void withFile(path, "r+", 0, (file) => native.resize(file, size)),
 };
 
-const part = (data, offset = 0, length) => bytesOf(data).subarray(offset, length === undefined ? undefined : offset + length);
+const part = (data, offset = 0, length) =>
+  bytesOf(data).subarray(offset, length === undefined ? undefined : offset + length);
+function transfer(call, file, data, ...rest) {
+  const options = rest[0] instanceof Object ? rest[0] : { offset: rest[0], length: rest[1], position: rest[2] };
+  return call(file, part(data, options.offset, options.length), Number(options.position ?? -1));
+}
+
 const fs = {
-  promises: {},
+  constants,
+  promises: { constants },
   existsSync(path) {
     try {
       return Boolean(describe(path, true));
@@ -123,11 +149,11 @@ const fs = {
   openSync: open,
   closeSync: (file) => native.close(file),
   fstatSync: (file) => new Stats(native.describeOpen(file)),
-  readSync: (file, data, offset, length, position) => native.read(file, part(data, offset, length), position ?? -1),
+  readSync: (...args) => transfer(native.read, ...args),
   writeSync: (file, data, ...rest) =>
     typeof data === "string"
       ? native.write(file, bytesOf(data), rest[0] ?? -1)
-      : native.write(file, part(data, rest[0], rest[1]), rest[2] ?? -1),
+      : transfer(native.write, file, data, ...rest),
 };
 for (const [name, call] of Object.entries(calls)) {
   fs[`${name}Sync`] = call;

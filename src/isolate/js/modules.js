@@ -11,7 +11,6 @@ const BUILTINS = {
 const EVAL = "[eval]";
 let evaluated = "";
 let entry;
-let typescript;
 
 const builtin = (name) => BUILTINS[name.replace(/^node:/, "")]?.();
 const readText = (path) => load("fs").fs.readFileSync(path, "utf8");
@@ -31,19 +30,25 @@ function findFile(path) {
 // The target that a package's "exports" has for a module.
 function targetOf(target) {
   if (typeof target !== "object" || target === null) return target;
-  const isOurs = (condition) => Array.isArray(target) || ["import", "module", "worker", "browser", "default"].includes(condition);
-  return Object.keys(target).filter(isOurs).map((condition) => targetOf(target[condition])).find(Boolean);
+  const isOurs = (condition) =>
+    Array.isArray(target) || ["import", "module", "worker", "browser", "default"].includes(condition);
+  return Object.keys(target)
+    .filter(isOurs)
+    .map((condition) => targetOf(target[condition]))
+    .find(Boolean);
 }
 
 function findInPackage(root, subpath) {
   const manifest = isFile(`${root}/package.json`) ? JSON.parse(readText(`${root}/package.json`)) : {};
   const { exports } = manifest;
-  if (!exports) return findFile(`${root}/${subpath === "." ? (manifest.module ?? manifest.main ?? "index.js") : subpath}`);
+  if (!exports)
+    return findFile(`${root}/${subpath === "." ? (manifest.module ?? manifest.main ?? "index.js") : subpath}`);
   const hasSubpaths = Object.keys(exports)[0]?.startsWith(".") && typeof exports !== "string";
   for (const [pattern, target] of Object.entries(hasSubpaths ? exports : { ".": exports })) {
     const [before, after] = pattern.split("*");
     const fits = after === undefined ? subpath === pattern : subpath.startsWith(before) && subpath.endsWith(after);
-    const path = fits && targetOf(target)?.replace("*", subpath.slice(before.length, subpath.length - (after?.length ?? 0)));
+    const path =
+      fits && targetOf(target)?.replace("*", subpath.slice(before.length, subpath.length - (after?.length ?? 0)));
     if (path) return findFile(`${root}/${path}`);
   }
 }
@@ -76,24 +81,6 @@ function resolve(specifier, referrer) {
   });
 }
 
-// Types are dropped, not checked.
-function fromTypeScript(name, text) {
-  if (typescript === undefined) {
-    const module = { exports: {} };
-    native.compileTypeScript()(module);
-    typescript = module.exports;
-  }
-  const compilerOptions = { target: "esnext", module: "esnext", moduleDetection: "force" };
-  const { outputText, diagnostics } = typescript.transpileModule(text, { fileName: name, compilerOptions, reportDiagnostics: true });
-  for (const { file, start, messageText } of diagnostics) {
-    const { line, character } = file?.getLineAndCharacterOfPosition(start) ?? { line: 0, character: 0 };
-    const error = new SyntaxError(typescript.flattenDiagnosticMessageText(messageText, "\n"));
-    error.stack = `${error}\n    at ${name}:${line + 1}:${character + 1}`;
-    throw error;
-  }
-  return outputText;
-}
-
 function source(name) {
   if (name === EVAL) return evaluated;
   if (name.startsWith("node:")) {
@@ -102,7 +89,7 @@ function source(name) {
   }
   const text = readText(name).replace(/^\uFEFF/, "");
   if (name.endsWith(".json")) return `export default JSON.parse(${JSON.stringify(text)});`;
-  return /\.m?ts$/.test(name) ? fromTypeScript(name, text) : text;
+  return /\.m?ts$/.test(name) ? load("typescript").compile(name, text) : text;
 }
 
 function describe(name, meta) {

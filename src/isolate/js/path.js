@@ -17,7 +17,9 @@ const trimmed = (path) => path.replace(/(?<=.)\/+$/, "");
 const join = (...paths) => normalize(paths.filter(Boolean).join("/"));
 
 function resolve(...paths) {
-  return trimmed(normalize(paths.reduce((base, path) => (isAbsolute(path) ? path : `${base}/${path}`), native.realPath("."))));
+  return trimmed(
+    normalize(paths.reduce((base, path) => (isAbsolute(path) ? path : `${base}/${path}`), native.realPath("."))),
+  );
 }
 
 function relative(from, to) {

@@ -10,9 +10,14 @@ function bytesOf(data) {
   throw new TypeError("the data must be a string, a typed array or an ArrayBuffer");
 }
 
-function write(file, data) {
-  for (let bytes = bytesOf(data); bytes.length > 0; ) bytes = bytes.subarray(native.write(file, bytes, -1));
+// What is read becomes text as a Buffer does.
+class Bytes extends Uint8Array {
+  toString(encoding = "utf8") {
+    return load("encoding").toText(this, encoding);
+  }
 }
+
+const write = (file, data) => native.write(file, bytesOf(data), -1);
 
 function output(fd) {
   return {
@@ -20,7 +25,7 @@ function output(fd) {
     get isTTY() {
       return native.isTerminal(fd) === 1;
     },
-    write(data) {
+    write(data, ...rest) {
       try {
         write(fd, data);
       } catch (error) {
@@ -28,22 +33,24 @@ function output(fd) {
         if (error.code === "EPIPE") exit(141);
         throw error;
       }
+      if (typeof rest.at(-1) === "function") process.nextTick(rest.at(-1));
       return true;
     },
   };
 }
 
 function input() {
-  const listeners = { data: [], end: [] };
+  const listeners = { __proto__: null, data: [], end: [], close: [], error: [] };
   let decoder;
+  let isFlowing = false;
   const next = () => {
     if (!native.isReadable(0)) return undefined;
-    const buffer = new Uint8Array(65536);
+    const buffer = new Bytes(65536);
     return buffer.slice(0, native.read(0, buffer, -1));
   };
   const flow = async () => {
     for await (const chunk of stdin) for (const listener of listeners.data) listener(chunk);
-    for (const listener of listeners.end) listener();
+    for (const listener of [...listeners.end, ...listeners.close]) listener();
   };
   const stdin = {
     fd: 0,
@@ -55,11 +62,21 @@ function input() {
       return stdin;
     },
     on(event, listener) {
-      if (listeners[event]?.push(listener) === 1 && event === "data") flow();
+      if (!(event in listeners)) throw new TypeError(`stdin has no event '${event}'; use 'data' and 'end'`);
+      listeners[event].push(listener);
+      return event === "data" ? stdin.resume() : stdin;
+    },
+    once(event, listener) {
+      let calls = 0;
+      return stdin.on(event, (...args) => calls++ === 0 && listener(...args));
+    },
+    resume() {
+      if (!isFlowing) flow();
+      isFlowing = true;
       return stdin;
     },
     async *[Symbol.asyncIterator]() {
-      for (let chunk; (chunk = await watch(next, true)).length > 0; ) {
+      for (let chunk; (chunk = await watch(next, true)).length > 0;) {
         yield decoder?.decode(chunk, { stream: true }) ?? chunk;
       }
     },
@@ -89,4 +106,4 @@ function begin(argv, env) {
   process.stdin = input();
 }
 
-return { process, begin, write, bytesOf };
+return { process, begin, write, bytesOf, Bytes };

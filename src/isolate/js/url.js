@@ -2,7 +2,19 @@
 "use strict";
 
 // In the order of the native's.
-const PARTS = ["href", "protocol", "username", "password", "host", "hostname", "port", "pathname", "search", "hash", "origin"];
+const PARTS = [
+  "href",
+  "protocol",
+  "username",
+  "password",
+  "host",
+  "hostname",
+  "port",
+  "pathname",
+  "search",
+  "hash",
+  "origin",
+];
 const onChange = new WeakMap();
 
 const encode = (text) =>
@@ -10,11 +22,18 @@ const encode = (text) =>
     .replace(/[!'()~]/g, (letter) => `%${letter.charCodeAt(0).toString(16).toUpperCase()}`)
     .replaceAll("%20", "+");
 const decode = (text) =>
-  text.replaceAll("+", " ").replace(/(%[\da-f]{2})+/gi, (run) => native.decode(load("encoding").toBytes(run.replaceAll("%", ""), "hex")));
+  text
+    .replaceAll("+", " ")
+    .replace(/(%[\da-f]{2})+/gi, (run) => native.decode(load("encoding").toBytes(run.replaceAll("%", ""), "hex")));
 
 function parseQuery(text) {
   const fields = text.replace(/^\?/, "").split("&").filter(Boolean);
-  return fields.map((field) => field.match(/^([^=]*)=?(.*)$/s).slice(1).map(decode));
+  return fields.map((field) =>
+    field
+      .match(/^([^=]*)=?(.*)$/s)
+      .slice(1)
+      .map(decode),
+  );
 }
 
 let reread;

@@ -7,7 +7,17 @@ const { write } = load("process");
 
 const ERRNO = {
   ...{ EACCES: 2, EAGAIN: 6, EBADF: 8, EBUSY: 10, EDQUOT: 19, EEXIST: 20, EFAULT: 21, EFBIG: 22, EINVAL: 28, EIO: 29 },
-  ...{ EISDIR: 31, ELOOP: 32, EMFILE: 33, EMLINK: 34, ENAMETOOLONG: 37, ENOENT: 44, ENOMEM: 48, ENOSPC: 51, ENOSYS: 52 },
+  ...{
+    EISDIR: 31,
+    ELOOP: 32,
+    EMFILE: 33,
+    EMLINK: 34,
+    ENAMETOOLONG: 37,
+    ENOENT: 44,
+    ENOMEM: 48,
+    ENOSPC: 51,
+    ENOSYS: 52,
+  },
   ...{ ENOTDIR: 54, ENOTEMPTY: 55, ENXIO: 60, EPERM: 63, EPIPE: 64, EROFS: 69, ESPIPE: 70, EXDEV: 75 },
 };
 // By the top bits of a mode.
@@ -56,7 +66,10 @@ function stringCalls(memory, name, strings) {
   return {
     [`${name}_sizes_get`](count, size) {
       memory.set32(count, all.length);
-      memory.set32(size, all.reduce((total, bytes) => total + bytes.length, 0));
+      memory.set32(
+        size,
+        all.reduce((total, bytes) => total + bytes.length, 0),
+      );
     },
     [`${name}_get`](pointers, at) {
       all.forEach((bytes, index) => {
@@ -71,7 +84,10 @@ function stringCalls(memory, name, strings) {
 function fileCalls(memory) {
   const open = (path, letters) => ({ file: native.open(path, letters, 0o666), path, flags: 0 });
   // The C library takes "/" and "." for one place, so each directory of the root has a name of its own.
-  const tops = native.list("/").map((name) => `/${name}`).filter((path) => path !== "/proc" && fs.statSync(path, { throwIfNoEntry: false })?.isDirectory());
+  const tops = native
+    .list("/")
+    .map((name) => `/${name}`)
+    .filter((path) => path !== "/proc" && fs.statSync(path, { throwIfNoEntry: false })?.isDirectory());
   const given = [".", ...tops].map((name) => ({ name, path: native.realPath(name), flags: 0 }));
   const table = [{ file: 0, flags: 0 }, { file: 1, flags: 0 }, { file: 2, flags: 0 }, ...given];
 
@@ -126,7 +142,8 @@ function fileCalls(memory) {
       [table[to], table[fd]] = [moved, undefined];
     },
     fd_advise: (fd) => entry(fd),
-    fd_allocate: (fd, offset, size) => native.resize(file(fd), Math.max(Number(offset + size), fs.fstatSync(file(fd)).size)),
+    fd_allocate: (fd, offset, size) =>
+      native.resize(file(fd), Math.max(Number(offset + size), fs.fstatSync(file(fd)).size)),
     fd_sync: (fd) => native.sync(file(fd)),
     fd_datasync: (fd) => native.sync(file(fd)),
     fd_fdstat_get(fd, result) {
@@ -161,9 +178,19 @@ function fileCalls(memory) {
     },
     path_open(fd, lookup, at, size, how, rights, _inherited, flags, result) {
       const isDirectory = (how & 2) !== 0;
-      const wanted = { r: rights & RIGHT.read, w: !isDirectory && rights & RIGHT.write, a: flags & APPEND, n: !(lookup & FOLLOW) };
+      const wanted = {
+        r: rights & RIGHT.read,
+        w: !isDirectory && rights & RIGHT.write,
+        a: flags & APPEND,
+        n: !(lookup & FOLLOW),
+      };
       Object.assign(wanted, { c: how & 1, d: isDirectory, x: how & 4, t: how & 8 });
-      const opened = open(pathIn(fd, at, size), Object.keys(wanted).filter((letter) => wanted[letter]).join(""));
+      const opened = open(
+        pathIn(fd, at, size),
+        Object.keys(wanted)
+          .filter((letter) => wanted[letter])
+          .join(""),
+      );
       const free = table.indexOf(undefined, 3);
       memory.set32(result, free < 0 ? table.length : free);
       table[memory.get32(result)] = { ...opened, flags };
@@ -172,7 +199,7 @@ function fileCalls(memory) {
       memory.setStatus(result, (lookup & FOLLOW ? fs.statSync : fs.lstatSync)(pathIn(fd, at, size)));
     },
     path_filestat_set_times: (fd, _lookup, at, size, ...times) => setTimes(pathIn(fd, at, size), ...times),
-    path_create_directory: (...path) => native.makeDirectory(pathIn(...path)),
+    path_create_directory: (...path) => native.makeDirectory(pathIn(...path), 0o777),
     path_remove_directory: (...path) => native.removeDirectory(pathIn(...path)),
     path_unlink_file: (...path) => native.unlink(pathIn(...path)),
     path_rename: (fd, at, size, ...to) => native.rename(pathIn(fd, at, size), pathIn(...to)),
@@ -194,13 +221,20 @@ function poll(memory, subscriptions, events, count, result) {
     const [data, type, subject] = [memory.get64(at), memory.view.getUint8(at + 8), memory.get32(at + 16)];
     if (type !== 0) return { data, type, due: type === 1 && subject === 0 ? Infinity : 0 };
     const time = Number(memory.get64(at + 24)) / 1e6;
-    return { data, type, due: native.now() + (memory.view.getUint16(at + 40, true) & 1 ? time - clock(subject) : time) };
+    return {
+      data,
+      type,
+      due: native.now() + (memory.view.getUint16(at + 40, true) & 1 ? time - clock(subject) : time),
+    };
   });
   const isReady = ({ due }) => (due === Infinity ? native.isReadable(0) : due <= native.now());
   let ready;
   while ((ready = all.filter(isReady)).length === 0) {
     const wait = Math.min(...all.map(({ due }) => due)) - native.now();
-    native.idle(wait === Infinity ? -1 : Math.max(Math.ceil(wait), 0), all.some(({ due }) => due === Infinity));
+    native.idle(
+      wait === Infinity ? -1 : Math.max(Math.ceil(wait), 0),
+      all.some(({ due }) => due === Infinity),
+    );
   }
   ready.forEach(({ data, type }, index) => memory.set64(events + 32 * index, data, type << 16, type === 0 ? 0 : 1, 0));
   memory.set32(result, ready.length);
@@ -240,7 +274,9 @@ function run(path, argv, env) {
     write(2, `cubby: ${argv[0]} is not a command for WASI preview 1, since ${reason}; a script can instantiate it\n`);
     exit(126);
   }
-  const { exports } = new WebAssembly.Instance(module, { wasi_snapshot_preview1: new Proxy({}, { get: (_, name) => withErrno(name) }) });
+  const { exports } = new WebAssembly.Instance(module, {
+    wasi_snapshot_preview1: new Proxy({}, { get: (_, name) => withErrno(name) }),
+  });
   memory.source = exports.memory;
   exports._start();
 }

@@ -274,6 +274,10 @@ FileServer::Id FileServer::make(std::uint32_t mask, const std::function<int(int,
     ::umask(mask & 0777U);
     ::setfsgid(request_.gid);
     ::setfsuid(request_.uid);
+    // Those calls report no error. The machine's kernel has ids that the sandbox has not.
+    if (static_cast<uid_t>(::setfsuid(-1U)) != request_.uid ||
+        static_cast<gid_t>(::setfsgid(-1U)) != request_.gid)
+      throw_os_error(EOVERFLOW, "take an owner");
     check(create(directory.get(), name.second.c_str()), "make a file");
   }
   table_.drop_name(name);
@@ -353,11 +357,12 @@ void FileServer::list(bool with_entries) {
   const auto in = take<fuse_read_in>();
   NodeTable::Handle& handle = table_.handle(in.fh);
   const Fd directory = table_.locate_directory(handle.node);
-  std::string& listing = handle.listing;
+  const std::string& listing = handle.listing;
   if (in.offset == 0 || listing.empty()) {
-    listing.assign(".\0..\0", 5);
+    std::string names(".\0..\0", 5);
     for (const std::string& name : list_dir_if_exists(open_dir(directory.get(), ".").get()))
-      listing.append(name).push_back('\0');
+      names.append(name).push_back('\0');
+    table_.set_listing(handle, std::move(names));
   }
   const std::size_t limit = reply_.size() + std::min<std::size_t>(in.size, wire::kMaxFuseData);
   for (std::uint64_t offset = in.offset; offset < listing.size();) {

@@ -25,7 +25,7 @@ void MicroVm::send_on_errand(const std::string& errand) const {
     send_packet(warden.get(), errand);
     expect<Done>(await_packet(warden.get()));
   } catch (const Error& error) {
-    if (!has_ended()) log::info("a microVM's cache is out of step with its files: {}", error.what());
+    if (!has_ended()) log::warn("a microVM's cache is out of step with its files: {}", error.what());
   }
 }
 

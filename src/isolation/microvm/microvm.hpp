@@ -5,6 +5,9 @@
 
 namespace cubby::isolation {
 
+// In the facts of such a machine, in place of the tier's name.
+constexpr std::string_view kEmulatedTier = "emulated microvm";
+
 // A running machine of the microVM tier.
 class MicroVm final : public WardedMachine {
  public:

@@ -58,9 +58,11 @@ Fd mount_of_kvm(const Host& host) {
   return clone_mount(devices.get(), "kvm");
 }
 
-// The sandbox's limits are kept by its own kernel. These hold whatever that does.
+// The sandbox's limits are kept by its own kernel. These hold whatever that does. The warden needs memory
+// for each file that the machine knows.
 Limits limits_of_qemu(const Shape& shape, const Limits& wanted) {
-  return {.memory = shape.memory + 384_MiB, .cpus = wanted.cpus, .pids = 128U + shape.cpus};
+  return {
+      .memory = shape.memory + shape.memory / 2 + 384_MiB, .cpus = wanted.cpus, .pids = 128U + shape.cpus};
 }
 
 // The oldest go first, and those that a dead daemon left unfinished.
@@ -183,7 +185,8 @@ void MicroVmTier::boot(const Kernel& kernel, const Shape& shape, int directory) 
   try {
     machine = launch(spec, std::move(files), origin);
   } catch (const Error& error) {
-    if (capabilities_.is_emulated || kernel.build() != Kernel(usual_kernel()).build()) throw;
+    if (capabilities_.is_emulated || has_run_a_guest_ || kernel.build() != Kernel(usual_kernel()).build())
+      throw;
     const std::scoped_lock lock(mutex_);
     kvm_problem_ = fmt::format("KVM boots no guest here ({}); {}", error.what(), kHowToEmulate);
     throw Error(Errc::unsupported, kvm_problem_);
@@ -240,7 +243,8 @@ std::unique_ptr<MicroVm> MicroVmTier::launch(const MachineSpec& spec, FileSystem
   VmLaunch order{
       .argv = qemu_arguments(find_qemu().value_or(""), origin.shape, emulates, origin.is_for_sandbox),
       .shape = origin.shape,
-      .patience_ms = emulates || origin.is_for_sandbox ? 120'000U : 10'000U};
+      .patience_ms = emulates || origin.is_for_sandbox || has_run_a_guest_ ? 120'000U : 10'000U,
+      .splits_links = capabilities_.splits_links};
   wire::VmFurnish furnish{.hostname = spec.hostname,
                           .memory = spec.limits.memory.value_or(2_GiB),
                           .pids = spec.limits.pids.value_or(0)};
@@ -267,7 +271,7 @@ std::unique_ptr<MicroVm> MicroVmTier::launch(const MachineSpec& spec, FileSystem
                             .pid = static_cast<std::uint32_t>(warden.pid),
                             .cgroups = cgroup.directories(),
                             .programs = programs,
-                            .tier = std::string(to_string(Kind::microvm))},
+                            .tier = std::string(emulates ? kEmulatedTier : to_string(Kind::microvm))},
                   .channel = std::move(ours),
                   .guest = Process(duplicate(warden.process.pidfd()))};
   auto held = host_.hold(std::move(holding));
@@ -278,6 +282,7 @@ std::unique_ptr<MicroVm> MicroVmTier::launch(const MachineSpec& spec, FileSystem
   send_message(warden.control.get(), order, fds);
   expect<Done>(await_packet(warden.control.get()));
   kill.dismiss();
+  has_run_a_guest_ = true;
   return std::make_unique<MicroVm>(host_, std::move(held), std::move(cgroup), std::move(exits),
                                    Container::Borrowed{.overlays = std::move(files.loan)});
 }

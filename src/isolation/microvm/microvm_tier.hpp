@@ -5,6 +5,7 @@
 // it writes.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "isolation/container/host.hpp"
@@ -43,6 +44,7 @@ class MicroVmTier final : public Tier {
   Capabilities capabilities_;
   std::string directory_;  // of the machines that have been booted
   std::mutex booting_;
+  std::atomic<bool> has_run_a_guest_ = false;
   mutable std::mutex mutex_;
   std::string kvm_problem_;  // as a boot has shown it
 };

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kMaxDepth = 4096;
 constexpr std::size_t kMaxNodes = 4'000'000;
+constexpr std::size_t kMaxHandles = 500'000;
+constexpr std::size_t kMaxListed = 128_MiB;
 
 bool is_same_time(statx_timestamp one, statx_timestamp other) {
   return one.tv_sec == other.tv_sec && one.tv_nsec == other.tv_nsec;
@@ -37,14 +39,14 @@ std::string checked_name(std::string_view name) {
 
 struct statx status_of(int dir, const std::string& name) {
   struct statx status{};
-  check(::statx(dir, name.c_str(), AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_MNT_ID,
-                &status),
+  check(::statx(dir, name.c_str(), AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW,
+                STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, &status),
         "examine a file");
   return status;
 }
 
-NodeTable::NodeTable(Fd root, std::set<std::uint64_t> own_mounts)
-    : root_(std::move(root)), own_mounts_(std::move(own_mounts)) {
+NodeTable::NodeTable(Fd root, std::set<std::uint64_t> own_mounts, bool splits_links)
+    : root_(std::move(root)), own_mounts_(std::move(own_mounts)), splits_links_(splits_links) {
   const struct statx status = status_of(root_.get());
   nodes_[kRoot] = {.number = number_of(status), .status = status};
 }
@@ -82,7 +84,12 @@ Fd NodeTable::locate(Id id) {
     if (const Fd& file = handle(number).file) return duplicate(file.get());
   }
   if (found.names.empty()) throw_os_error(ENOENT, "find a file");
-  return walk_to(found.names.back());
+  Fd file = walk_to(found.names.back());
+  // Someone else has put another in its place, which a process that is inside must not take for it.
+  if (found.is_shared && S_ISDIR(found.status.stx_mode) &&
+      identity_of(status_of(file.get())) != identity_of(found.status))
+    throw_os_error(ESTALE, "find a directory");
+  return file;
 }
 
 Fd NodeTable::locate_directory(Id id) {
@@ -92,7 +99,8 @@ Fd NodeTable::locate_directory(Id id) {
 
 NodeTable::Node& NodeTable::examine(Id id) {
   Node& found = node(id);
-  if (id != kRoot && found.names.empty() && S_ISDIR(found.status.stx_mode)) {
+  // The machine opens a FIFO by itself, so that has no handle.
+  if (id != kRoot && found.names.empty() && (found.handles.empty() || S_ISDIR(found.status.stx_mode))) {
     found.status.stx_nlink = 0;
     return found;
   }
@@ -123,25 +131,29 @@ NodeTable::Id NodeTable::find_link(const struct statx& status) {
 NodeTable::Id NodeTable::look_up(int directory, const Name& name) {
   const struct statx status = status_of(directory, name.second);
   const bool is_linked = status.stx_nlink > 1 && !S_ISDIR(status.stx_mode);
+  const bool is_own = own_mounts_.contains(status.stx_mnt_id);
+  // A write to one name may part it from the others, or may not. So each is a node, and is not cached.
+  const bool may_split = is_linked && is_own && splits_links_;
   Id id = 0;
   if (const auto known = names_.find(name); known != names_.end()) {
     const Node& old = node(known->second);
-    const bool is_replaced = old.is_shared && identity_of(old.status) != identity_of(status);
+    // A new file may have the number of a deleted one.
+    const bool is_replaced = old.is_shared && !is_own &&
+                             (identity_of(old.status) != identity_of(status) ||
+                              !is_same_time(old.status.stx_btime, status.stx_btime));
     if (is_same_type(old.status, status) && !is_replaced) id = known->second;
   }
+  if (id == 0 && is_linked) id = find_link(status);
   if (id == 0) {
-    if (is_linked) id = find_link(status);
-    if (id == 0) {
-      if (nodes_.size() >= kMaxNodes) throw_os_error(ENFILE, "know another file");
-      nodes_[id = next_id_++] = {.number = number_of(status),
-                                 .is_shared = !own_mounts_.contains(status.stx_mnt_id)};
-    }
-    add_name(id, name);
+    if (nodes_.size() >= kMaxNodes) throw_os_error(ENFILE, "know another file");
+    nodes_[id = next_id_++] = {.number = number_of(status), .is_shared = !is_own || may_split};
   }
+  // The last of its names is the one that is used, and the others may have gone.
+  add_name(id, name);
   Node& found = node(id);
   found.status = status;
   ++found.lookups;
-  if (is_linked) links_[identity_of(status)] = id;
+  if (is_linked && !may_split) links_[identity_of(status)] = id;
   return id;
 }
 
@@ -189,13 +201,27 @@ void NodeTable::move_name(const Name& from, const Name& to, bool exchanges) {
   if (exchanges) add_name(replaced, from);
 }
 
+void NodeTable::reopen(Handle& handle, int path, int flags) {
+  handle.file = open_at(AT_FDCWD, fd_path(path), flags);
+  // That may have copied it up.
+  if (flags != O_RDONLY) node(handle.node).status = status_of(handle.file.get());
+}
+
+void NodeTable::set_listing(Handle& handle, std::string listing) {
+  const std::size_t total = listed_bytes_ - handle.listing.size() + listing.size();
+  if (total > kMaxListed) throw_os_error(ENOMEM, "list another directory");
+  listed_bytes_ = total;
+  handle.listing = std::move(listing);
+}
+
 // Whatever the machine calls it, no device or FIFO is ever opened.
 NodeTable::Id NodeTable::open(Id id, int flags) {
+  if (handles_.size() >= kMaxHandles) throw_os_error(ENFILE, "open another file");
   Handle opened{.node = id, .access = flags & O_ACCMODE};
   if (!S_ISDIR(node(id).status.stx_mode)) {
     const Fd path = locate(id);
     if (!S_ISREG(status_of(path.get()).stx_mode)) throw_os_error(ESTALE, "open a file");
-    opened.file = open_at(AT_FDCWD, fd_path(path.get()), flags & (O_ACCMODE | O_TRUNC));
+    reopen(opened, path.get(), flags & (O_ACCMODE | O_TRUNC));
   }
   handles_[next_id_] = std::move(opened);
   node(id).handles.insert(next_id_);
@@ -205,6 +231,7 @@ NodeTable::Id NodeTable::open(Id id, int flags) {
 void NodeTable::close(Id handle) {
   const auto closed = handles_.extract(handle);
   if (!closed) return;
+  listed_bytes_ -= closed.mapped().listing.size();
   node(closed.mapped().node).handles.erase(handle);
   forget(closed.mapped().node, 0);
 }

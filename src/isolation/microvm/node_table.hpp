@@ -39,7 +39,8 @@ class NodeTable {
   };
 
   // Whatever is on a mount that is not among `own_mounts` is shared.
-  NodeTable(Fd root, std::set<std::uint64_t> own_mounts);
+  // `splits_links` is as in Capabilities.
+  NodeTable(Fd root, std::set<std::uint64_t> own_mounts, bool splits_links = false);
 
   Node& node(Id id);
   Handle& handle(Id id);
@@ -60,6 +61,7 @@ class NodeTable {
 
   Id open(Id id, int flags);
   void close(Id handle);
+  void set_listing(Handle& handle, std::string listing);
   // Whether the machine may have written to a file through a mapping.
   bool has_mappable_files() const;
 
@@ -79,14 +81,17 @@ class NodeTable {
   void add_name(Id id, const Name& name);
   Id take_name(const Name& name);
   Fd walk_to(const Name& name);
+  void reopen(Handle& handle, int path, int flags);
   void reconnect(Id id, int directory);
 
   Fd root_;
   std::set<std::uint64_t> own_mounts_;
+  bool splits_links_;
   std::map<Id, Node> nodes_;
   std::map<Name, Id> names_;
   std::map<Identity, Id> links_;  // files with several names; an entry is only a hint
   std::map<Id, Handle> handles_;
+  std::size_t listed_bytes_ = 0;
   Id next_id_ = kRoot + 1;
   std::map<std::uint64_t, std::uint64_t> devices_;  // each with the high bits of its files' numbers
   std::uint64_t next_device_ = 0;

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
+#include "base/random.hpp"
 #include "isolation/microvm/node_table.hpp"
 #include "wire/guest_frames.hpp"
 
@@ -11,6 +12,8 @@ namespace cubby::isolation {
 namespace {
 
 constexpr const char* kTableFile = "files";
+// No limit on the sandbox's disk counts the copies.
+constexpr std::uint64_t kMaxNameless = 2_GiB;
 
 struct SavedTable {
   static constexpr std::uint8_t kType = 1;
@@ -47,6 +50,14 @@ std::string nameless_file(NodeTable::Id id) {
   return fmt::format("nameless-{}", id);
 }
 
+// An overlay has O_TMPFILE only from Linux 6.10.
+Fd make_nameless(int directory) {
+  const std::string name = "." + random_id();
+  Fd file = open_at(directory, name, O_RDWR | O_CREAT | O_EXCL, 0600);
+  check(::unlinkat(directory, name.c_str(), 0), "make a deleted file");
+  return file;
+}
+
 void copy_contents(int from, int to) {
   const std::uint64_t size = status_of(from).stx_size;
   check(::ftruncate(to, static_cast<off_t>(size)), "copy a deleted file");
@@ -61,6 +72,7 @@ void copy_contents(int from, int to) {
 
 void NodeTable::save(int directory) {
   std::string out;
+  std::uint64_t nameless = 0;
   wire::append_message(out, SavedTable{.next_id = next_id_, .next_device = next_device_});
   for (const auto& [id, known] : nodes_) {
     SavedNode saved{.id = id,
@@ -73,7 +85,11 @@ void NodeTable::save(int directory) {
     for (const auto& [parent, name] : known.names) saved.names.push_back({.parent = parent, .name = name});
     wire::append_message(out, saved);
     if (known.names.empty() && !known.handles.empty() && S_ISREG(saved.mode)) {
-      copy_contents(open_at(AT_FDCWD, fd_path(locate(id).get()), O_RDONLY).get(),
+      const Fd file = open_at(AT_FDCWD, fd_path(locate(id).get()), O_RDONLY);
+      nameless += status_of(file.get()).stx_blocks * 512 + 4_KiB;
+      if (nameless > kMaxNameless)
+        fail(Errc::too_large, "it has more than {} of deleted files open", format_size(kMaxNameless));
+      copy_contents(file.get(),
                     open_at(directory, nameless_file(id), O_WRONLY | O_CREAT | O_EXCL, 0644).get());
     }
   }
@@ -97,7 +113,7 @@ void NodeTable::reconnect(Id id, int directory) {
   Fd file;
   if (known.names.empty()) {
     if (known.handles.empty() || !S_ISREG(saved.stx_mode)) return;
-    adopt(file = open_at(root_.get(), ".", O_TMPFILE | O_RDWR, 0600));
+    adopt(file = make_nameless(root_.get()));
     copy_contents(open_at(directory, nameless_file(id), O_RDONLY).get(), file.get());
   } else {
     const auto& [parent, name] = known.names.back();
@@ -110,10 +126,10 @@ void NodeTable::reconnect(Id id, int directory) {
   const struct statx status = status_of(file.get());
   if (!is_same_type(status, saved)) throw_os_error(ESTALE, "find a file again");
   known.status = status;
-  if (status.stx_nlink > 1 && !S_ISDIR(status.stx_mode)) links_[identity_of(status)] = id;
+  if (status.stx_nlink > 1 && !S_ISDIR(status.stx_mode) && (known.names.size() > 1 || !splits_links_))
+    links_[identity_of(status)] = id;
   if (!S_ISREG(status.stx_mode)) return;
-  for (const Id number : known.handles)
-    handle(number).file = open_at(AT_FDCWD, fd_path(file.get()), handle(number).access);
+  for (const Id number : known.handles) reopen(handle(number), file.get(), handle(number).access);
 }
 
 void NodeTable::load(int directory) {
@@ -136,8 +152,8 @@ void NodeTable::load(int directory) {
     } else if (frame->type == SavedHandle::kType) {
       auto saved = wire::decode<SavedHandle>(frame->payload);
       node(saved.node).handles.insert(saved.id);
-      handles_[saved.id] = {
-          .node = saved.node, .access = saved.access & O_ACCMODE, .listing = std::move(saved.listing)};
+      set_listing(handles_[saved.id] = {.node = saved.node, .access = saved.access & O_ACCMODE},
+                  std::move(saved.listing));
     }
   }
   for (auto& [id, known] : nodes_) {

@@ -60,7 +60,8 @@ class Warden {
  public:
   Warden(const VmPlan& plan, const VmLaunch& launch, std::vector<Fd> fds)
       : shape_(launch.shape),
-        table_(open_at(AT_FDCWD, kBundleRoot, O_PATH), {launch.own_mounts.begin(), launch.own_mounts.end()}),
+        table_(open_at(AT_FDCWD, kBundleRoot, O_PATH), {launch.own_mounts.begin(), launch.own_mounts.end()},
+               launch.splits_links),
         qemu_(means_for(plan, launch, fds)) {
     const bool restores = fds.size() == 3;
     if (restores) table_.load(fds[2].get());
@@ -93,6 +94,8 @@ class Warden {
       waits = {{.fd = pauses, .events = POLLIN}, {.fd = errands, .events = POLLIN}};
       for (const Fd& holder : holders_) waits.push_back({.fd = holder.get(), .events = POLLIN});
       serve_machine(waits, Millis(-1));
+      // Of an order that nobody waits for, such as to wake.
+      if (!problem_.empty()) fail(Errc::unavailable, "in the microVM: {}", printable(problem_));
       auto wait = waits.begin() + 2;
       holders_.remove_if(
           [&](const Fd& holder) { return (wait++)->revents != 0 && !serve_holder(holder.get()); });
@@ -140,6 +143,7 @@ class Warden {
   }
 
   void serve_files() {
+    send_deadline_ = Clock::now() + kPatience;
     inbox_.feed({buffer_.data(), read_some(files_.first.get(), buffer_, "the machine's port")});
     while (const auto message = inbox_.next()) {
       if (message->type == wire::kFuseType) {
@@ -157,7 +161,8 @@ class Warden {
     for (std::string_view rest = outbox_; !rest.empty();) {
       pollfd wait{.fd = files_.first.get(), .events = POLLOUT};
       const ssize_t count = ::send(wait.fd, rest.data(), rest.size(), MSG_DONTWAIT);
-      if (count < 0 && (errno != EAGAIN || ::poll(&wait, 1, static_cast<int>(kPatience.count())) == 0)) {
+      const auto left = std::chrono::ceil<Millis>(send_deadline_ - Clock::now()).count();
+      if (count < 0 && (errno != EAGAIN || left <= 0 || ::poll(&wait, 1, static_cast<int>(left)) == 0)) {
         qemu_.process().signal(SIGKILL);
         fail(Errc::unavailable, "the machine does not read its port");
       }
@@ -167,12 +172,12 @@ class Warden {
 
   template <wire::Message T>
   void order(const T& message) {
+    send_deadline_ = Clock::now() + kPatience;
     send(T::kType, wire::encode(message));
     ++unobeyed_;
   }
 
   void await_obedience(Millis patience = kPatience) {
-    problem_.clear();
     for (const auto deadline = Clock::now() + patience; unobeyed_ > 0;) {
       const auto left = std::chrono::ceil<Millis>(deadline - Clock::now());
       if (left.count() <= 0)
@@ -180,7 +185,8 @@ class Warden {
       std::vector<pollfd> none;
       serve_machine(none, left);
     }
-    if (!problem_.empty()) fail(Errc::unavailable, "in the microVM: {}", printable(problem_.substr(0, 300)));
+    if (const std::string problem = std::exchange(problem_, {}); !problem.empty())
+      fail(Errc::unavailable, "in the microVM: {}", printable(problem.substr(0, 300)));
   }
 
   void wake() {
@@ -189,7 +195,9 @@ class Warden {
                        .entropy = random_bytes(32)});
   }
 
+  // A machine that would go on with what is no longer in its files is ended.
   void refresh() {
+    Rollback end{[&] { qemu_.process().signal(SIGKILL); }};
     constexpr std::size_t kBatch = 4096;
     wire::VmRefresh all = table_.find_changes();
     const auto take = [&](auto& from) {
@@ -204,6 +212,7 @@ class Warden {
     }
     order(all);
     await_obedience();
+    end.dismiss();
   }
 
   // A machine that does not obey is stopped all the same, but cannot be saved.
@@ -271,6 +280,7 @@ class Warden {
   std::vector<char> buffer_ = std::vector<char>(256_KiB);
   wire::FrameReader inbox_{wire::kMaxFuseMessage};
   std::string outbox_;
+  Clock::time_point send_deadline_;
   std::size_t unobeyed_ = 0;
   std::string problem_;
 

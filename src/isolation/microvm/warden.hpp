@@ -59,7 +59,10 @@ struct VmLaunch {
   Shape shape;
   std::vector<std::uint64_t> own_mounts;
   std::uint64_t patience_ms = 0;
-  static auto fields(auto& m) { return std::tie(m.argv, m.shape, m.own_mounts, m.patience_ms); }
+  bool splits_links = false;
+  static auto fields(auto& m) {
+    return std::tie(m.argv, m.shape, m.own_mounts, m.patience_ms, m.splits_links);
+  }
 };
 
 // The errands. After this one, the host's files have all that was written through mappings.
