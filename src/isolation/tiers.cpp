@@ -1,4 +1,6 @@
 // Opens the tiers on one host, and keeps its keeper alive.
+#include <csignal>
+
 #include "base/fs.hpp"
 #include "base/units.hpp"
 #include "isolation/container/container_tier.hpp"
