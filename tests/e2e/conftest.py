@@ -175,8 +175,14 @@ def cubby(shared_homes, user, tier):
 def fresh(scratch, programs, user, tier):
     """A home of the test's own, with no daemon yet. Its path is as awkward as a path can be."""
     home = make_home(scratch, programs, user, name="a home, with: " + "long " * 30, tier=tier)
+    booted = scratch / f"booted-{user}"
+    # Booting takes seconds under emulation, so each such home gets the machines of the last.
+    if tier == "microvm" and booted.exists():
+        booted.rename(home.home / "microvm")
     yield home
     home.shut_down()
+    if tier == "microvm" and (home.home / "microvm").exists() and not booted.exists():
+        (home.home / "microvm").rename(booted)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from support import Cubby, write
 
 
 @pytest.mark.parametrize(
-    ("flags", "typed", "tier"),
+    ("flags", "typed", "chosen"),
     [
         (["--javascript"], "y\nn\nn\nn\n", "isolate"),
         (["--javascript", "--trusted"], "Yes\nwhat?\ny\nno\nn", "isolate"),
@@ -18,13 +18,13 @@ from support import Cubby, write
         (["--untrusted", "--own-kernel"], "n\nn\ny\ny\n", "microvm"),
     ],
 )
-def test_flags_and_typed_answers_give_the_tier_its_reason_and_whether_it_works(cubby, needs_tier, flags, typed, tier):
-    needs_tier(tier)
+def test_flags_and_typed_answers_give_the_tier_its_reason_and_whether_it_works(cubby, needs_tier, flags, typed, chosen):
+    needs_tier(chosen)
     answer = cubby.json("choose", *flags)
-    assert (answer["tier"], answer["works"]) == (tier, True)
+    assert (answer["tier"], answer["works"]) == (chosen, True)
     asked = cubby("choose", input=typed)
     assert len(set(asked.stderr.splitlines())) == 4
-    for part in (f"--isolation {tier}", answer["reason"], answer["shares"], f"yes: {answer['detail']}"):
+    for part in (f"--isolation {chosen}", answer["reason"], answer["shares"], f"yes: {answer['detail']}"):
         assert part in asked.stdout
     assert ("no security boundary" in asked.stdout) == answer["emulated"]
 
@@ -42,7 +42,7 @@ def test_wrong_usage_is_refused(cubby):
 def test_try_runs_the_users_command_on_each_tier(cubby, workdir, needs, needs_tier):
     needs("node")
     for tier in ("gvisor", "microvm", "isolate"):
-        needs_tier(tier)
+        needs_tier(chosen)
     write(workdir, {"sum.mjs": "console.log(20 + Number(process.argv[2]))"})
     trials = cubby.json("choose", "--try", "--copy", str(workdir), "--", "node", "sum.mjs", "22")["trials"]
     assert [(trial["tier"], trial["stdout"]) for trial in trials] == [

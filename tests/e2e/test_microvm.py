@@ -84,7 +84,7 @@ def test_another_kernel_can_be_chosen(cubby, kernel, workdir):
     )
     with (workdir / "own").open("ab") as file:
         file.write(b"another build")
-    assert "virtio_mmio" in cubby("create", "box", f"--kernel={workdir}/own", code=1).stderr
+    assert "the kernel needs" in cubby("create", "box", f"--kernel={workdir}/own", code=1).stderr
     assert cubby.names() == []
     (workdir / "lib").symlink_to(kernel / "lib")
     Box(cubby, "box", f"--kernel={workdir}/own")

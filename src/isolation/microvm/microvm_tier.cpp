@@ -90,7 +90,6 @@ MicroVmTier::MicroVmTier(Host& host)
   // A kernel takes a sixty-fourth of its memory from the start.
   capabilities_.usual_memory = 2_GiB;
   for (const char* limit : {"memory", "pids"}) capabilities_.unenforceable.erase(limit);
-  if (capabilities_.is_emulated) log::info("microVMs are emulated, which is no security boundary");
 }
 
 std::string MicroVmTier::usual_kernel() const {
@@ -191,8 +190,9 @@ void MicroVmTier::boot(const Kernel& kernel, const Shape& shape, int directory) 
     kvm_problem_ = fmt::format("KVM boots no guest here ({}); {}", error.what(), kHowToEmulate);
     throw Error(Errc::unsupported, kvm_problem_);
   }
-  log::info("booted Linux {} with {} in {} ms", kernel.release(), format_size(shape.memory),
-            (Clock::now() - began) / 1ms);
+  log::info("booted Linux {} with {} in {} ms{}", kernel.release(), format_size(shape.memory),
+            (Clock::now() - began) / 1ms,
+            capabilities_.is_emulated ? ", emulated, which is no security boundary" : "");
   const Rollback end{[&] { machine->kill(); }};
   const Saving saving = machine->save(spec, directory);
   machine->kill();
