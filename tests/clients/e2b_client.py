@@ -105,7 +105,7 @@ def life():
 
     sleeper = Sandbox.create(timeout=1, lifecycle={"on_timeout": "pause", "auto_resume": True})
     until(lambda: sleeper.get_info().state == "paused")
-    assert out(sleeper, "echo awake") == "awake\n"
+    assert out(sleeper, "sleep 1.2; echo awake") == "awake\n"
 
 
 def commands():

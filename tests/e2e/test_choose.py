@@ -42,7 +42,7 @@ def test_wrong_usage_is_refused(cubby):
 def test_try_runs_the_users_command_on_each_tier(cubby, workdir, needs, needs_tier):
     needs("node")
     for tier in ("gvisor", "microvm", "isolate"):
-        needs_tier(chosen)
+        needs_tier(tier)
     write(workdir, {"sum.mjs": "console.log(20 + Number(process.argv[2]))"})
     trials = cubby.json("choose", "--try", "--copy", str(workdir), "--", "node", "sum.mjs", "22")["trials"]
     assert [(trial["tier"], trial["stdout"]) for trial in trials] == [

@@ -361,9 +361,14 @@ def test_old_checkpoints_are_thinned_and_their_disk_is_freed(fresh):
 
 def test_a_small_change_to_a_large_file_stores_little(cubby, box):
     box.sh("head -c 40000000 /dev/urandom > big")
+    written = len(box.history())
     box.sh("head -c 4096 /dev/urandom | dd of=big bs=4096 seek=5000 conv=notrunc status=none")
     box.sh("(echo shifted; cat big) > moved")
-    assert [checkpoint["stored_bytes"] < 1 << 20 for checkpoint in box.history()[1:]] == [False, True, True]
+    # A job that takes long is saved as it goes.
+    stored = [checkpoint["stored_bytes"] for checkpoint in box.history()]
+    assert sum(stored[:written]) > 39_000_000
+    assert len(stored[written:]) >= 2
+    assert max(stored[written:]) < 1 << 20
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """A sandbox that runs wild harms only itself."""
 
 import itertools
+import os
+import time
+from pathlib import Path
 
 import pytest
 
@@ -62,8 +65,21 @@ def test_nproc_agrees_with_the_cpu_limit(cubby, needs_limit):
     )
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def test_the_cpu_limit_is_a_share_of_time(cubby, needs_limit):
     needs_limit("cpus")
+    if cubby.tier == "microvm":
+        # Its kernel cannot tell when it is held back, so the host's is asked.
+        box = Box(cubby, "box", "--cpus", "0.5")
+        (qemu,) = cubby.processes("qemu-system-x86")
+        before, began = cpu_seconds(qemu), time.monotonic()
+        box.exec("timeout", "3", "sh", "-c", "while :; do :; done", code=124)
+        assert cpu_seconds(qemu) - before < 0.65 * (time.monotonic() - began)
+        return
     result = cubby.json("run", "--cpus", "0.1", "--", "timeout", "1", "sh", "-c", "while :; do :; done", code=124)
     assert result["cpu_ms"] < 0.3 * result["duration_ms"]
 

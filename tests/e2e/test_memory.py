@@ -268,7 +268,7 @@ def test_memory_that_cannot_be_restored_gives_way_to_the_files_and_says_so(fresh
     job = keeper_of_a_word(box)
     fresh("sleep", "box")
     if fault == "image":
-        for image in (fresh.home / "memory").glob("*/*/*.img"):
+        for image in (fresh.home / "memory").glob("*/*/devices" if fresh.tier == "microvm" else "*/*/*.img"):
             image.write_bytes(b"rubbish")
     else:
         fresh("daemon", "stop")

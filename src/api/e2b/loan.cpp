@@ -112,6 +112,11 @@ Task<> boot(const Site& site, Lent lent, bool is_new) {
 Task<> reach(const Site& site, Lent lent) {
   const bool is_paused = lent.sandbox->settings().is_paused;
   if (is_paused && !lent.loan.resumes_on_traffic) throw Unreachable::gone(lent.sandbox->record().id);
+  // As on E2B. With less, it might pause again before it had answered.
+  const auto lengthen = [](sandbox::Lease& lease) {
+    lease.span = std::max<Millis>(lease.span, std::chrono::minutes(5));
+  };
+  if (is_paused) co_await lent.sandbox->change_lease(lengthen);
   if (is_paused || !lent.sandbox->is_running() || site.memory.booting.contains(lent.sandbox->record().id))
     co_await boot(site, std::move(lent));
 }

@@ -54,7 +54,8 @@ std::string error_view(Errc code, std::string_view message) {
 
 std::string daemon_view(const engine::Engine& engine, const std::string& owner, const std::string& home,
                         const std::string& listen) {
-  const isolation::Capabilities& capabilities = engine.capabilities();
+  const isolation::Capabilities& capabilities =
+      engine.context().tiers[engine.choose_tier(owner)].capabilities();
   const auto sandboxes = engine.list(owner);
   Json tiers;
   for (const isolation::Kind kind : isolation::kKinds) {

@@ -192,6 +192,8 @@ void run_init() {
   const rlimit descriptors{.rlim_cur = 65536, .rlim_max = 1'048'576};
   check(::setrlimit(RLIMIT_NOFILE, &descriptors), "raise the limit on descriptors");
   write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
+  // The machine is no larger than its limit, and a container may reserve more than it could use.
+  write_setting(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
   Fd channel = open_port(wire::VmPort::channel);

@@ -152,8 +152,9 @@ class Steward {
     write_setting(cgroup_.get(), "pids.max", order.pids == 0 ? "max" : std::to_string(order.pids));
     if (order.directories.empty()) return;
     // Files in memory belong to no process, so they must not be able to fill the limit.
-    for (const auto& [path, parts] : {std::pair{"/run", 8U}, {"/dev/shm", 2U}}) {
-      check(::mount(nullptr, path, nullptr, MS_REMOUNT | kPlain,
+    for (const auto& [path, parts, flags] :
+         {std::tuple{"/run", 8U, kPlain}, {"/dev/shm", 2U, kPlain}, {"/dev", 64U, MS_NOSUID}}) {
+      check(::mount(nullptr, path, nullptr, MS_REMOUNT | flags,
                     fmt::format("size={}", order.memory / parts).c_str()),
             "limit {}", path);
     }

@@ -263,7 +263,8 @@ void FileServer::set_attributes() {
   give_attributes();
 }
 
-FileServer::Id FileServer::make(std::uint32_t mask, const std::function<int(int, const char*)>& create) {
+FileServer::Id FileServer::make(std::uint32_t mask, const std::function<int(int, const char*)>& create,
+                                Id linked) {
   const NodeTable::Name name = take_name(request_.nodeid);
   const Fd directory = table_.locate_directory(name.first);
   {
@@ -280,7 +281,8 @@ FileServer::Id FileServer::make(std::uint32_t mask, const std::function<int(int,
       throw_os_error(EOVERFLOW, "take an owner");
     check(create(directory.get(), name.second.c_str()), "make a file");
   }
-  table_.drop_name(name);
+  // Without root, an overlay may give a new link an inode number of its own.
+  table_.add_name(linked, name);
   const fuse_entry_out entry = entry_of(directory.get(), name);
   give(entry);
   return entry.nodeid;
@@ -306,11 +308,10 @@ void FileServer::make_symlink() {
 void FileServer::link() {
   const Id id = take<fuse_link_in>().oldnodeid;
   const Fd file = table_.locate(id);
-  make(0, [&](int directory, const char* name) {
-    check(::linkat(AT_FDCWD, fd_path(file.get()).c_str(), directory, name, AT_SYMLINK_FOLLOW), "make a link");
-    table_.expect_link(id);
-    return 0;
-  });
+  const auto create = [&](int directory, const char* name) {
+    return ::linkat(AT_FDCWD, fd_path(file.get()).c_str(), directory, name, AT_SYMLINK_FOLLOW);
+  };
+  make(0, create, id);
 }
 
 void FileServer::remove(int flags) {

@@ -43,7 +43,8 @@ class FileServer {
   void give_attributes();
   void set_attributes();
   // Makes the name that comes next, as the caller.
-  Id make(std::uint32_t mask, const std::function<int(int directory, const char* name)>& create);
+  Id make(std::uint32_t mask, const std::function<int(int directory, const char* name)>& create,
+          Id linked = 0);
   void create();
   void make_symlink();
   void link();

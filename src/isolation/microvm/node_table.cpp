@@ -11,7 +11,7 @@
 namespace cubby::isolation {
 namespace {
 
-constexpr std::size_t kMaxDepth = 4096;
+constexpr std::size_t kMaxRecent = 128;
 constexpr std::size_t kMaxNodes = 4'000'000;
 constexpr std::size_t kMaxHandles = 500'000;
 constexpr std::size_t kMaxListed = 128_MiB;
@@ -63,17 +63,23 @@ NodeTable::Handle& NodeTable::handle(Id id) {
   return found->second;
 }
 
+// From the nearest directory that is open, or a tree's depth would count in every request.
 Fd NodeTable::walk_to(const Name& name) {
-  std::vector<const std::string*> path{&name.second};
-  for (Id id = name.first; id != kRoot;) {
-    const Node& parent = node(id);
-    if (parent.names.empty() || path.size() > kMaxDepth) throw_os_error(ENOENT, "find a directory");
-    id = parent.names[0].first;
-    path.push_back(&parent.names[0].second);
+  std::vector<const Name*> path{&name};
+  while (path.back()->first != kRoot && !recent_.contains(path.back()->first)) {
+    const Node& parent = node(path.back()->first);
+    if (parent.names.empty() || path.size() > nodes_.size()) throw_os_error(ENOENT, "find a directory");
+    path.push_back(&parent.names.back());
   }
-  Fd at;
-  for (auto step = path.rbegin(); step != path.rend(); ++step)
-    at = open_at(at ? at.get() : root_.get(), **step, O_PATH | O_NOFOLLOW);
+  const Id start = path.back()->first;
+  Fd at = duplicate(start == kRoot ? root_.get() : recent_.at(start).get());
+  if (recent_.size() > kMaxRecent) recent_.clear();
+  for (; !path.empty(); path.pop_back()) {
+    const auto& [parent, step] = *path.back();
+    Fd next = open_at(at.get(), step, O_PATH | O_NOFOLLOW);
+    if (path.size() < kMaxRecent / 2 && !node(parent).is_shared) recent_.try_emplace(parent, std::move(at));
+    at = std::move(next);
+  }
   return at;
 }
 
@@ -149,16 +155,12 @@ NodeTable::Id NodeTable::look_up(int directory, const Name& name) {
     nodes_[id = next_id_++] = {.number = number_of(status), .is_shared = !is_own || may_split};
   }
   // The last of its names is the one that is used, and the others may have gone.
-  add_name(id, name);
+  if (node(id).names.empty() || node(id).names.back() != name) add_name(id, name);
   Node& found = node(id);
   found.status = status;
   ++found.lookups;
   if (is_linked && !may_split) links_[identity_of(status)] = id;
   return id;
-}
-
-void NodeTable::expect_link(Id id) {
-  links_[identity_of(examine(id).status)] = id;
 }
 
 void NodeTable::forget(Id id, std::uint64_t lookups) {
@@ -172,6 +174,7 @@ void NodeTable::forget(Id id, std::uint64_t lookups) {
     drop_name(Name((child++)->first));
   for (const Name& name : old.names) names_.erase(name);
   links_.erase(identity_of(old.status));
+  recent_.erase(id);
   nodes_.erase(found);
 }
 
@@ -179,6 +182,7 @@ void NodeTable::forget(Id id, std::uint64_t lookups) {
 NodeTable::Id NodeTable::take_name(const Name& name) {
   const auto taken = names_.extract(name);
   if (!taken) return 0;
+  recent_.erase(taken.mapped());
   std::erase(node(taken.mapped()).names, name);
   return taken.mapped();
 }
@@ -196,6 +200,8 @@ void NodeTable::add_name(Id id, const Name& name) {
 
 void NodeTable::move_name(const Name& from, const Name& to, bool exchanges) {
   const Id moved = take_name(from);
+  // Without root, a directory may be renamed by making it anew, with all that is in it.
+  if (moved != 0 && S_ISDIR(node(moved).status.stx_mode)) recent_.clear();
   const Id replaced = take_name(to);
   add_name(moved, to);
   if (exchanges) add_name(replaced, from);
@@ -242,6 +248,7 @@ bool NodeTable::has_mappable_files() const {
 
 wire::VmRefresh NodeTable::find_changes() {
   wire::VmRefresh changes{.nodes = {kRoot}, .has_new_names = true};
+  recent_.clear();
   for (const auto& [name, id] : std::map(names_)) {
     Node& known = node(id);
     if (known.is_shared) continue;

@@ -1,6 +1,6 @@
 // The files that a microVM's kernel knows, by the numbers that it knows them by.
 //
-// A node is its names, and holds no descriptor unless it is open. So the table can be saved with the machine,
+// A node is its names, and needs no descriptor unless it is open. So the table can be saved with the machine,
 // and loaded on a copy of the files. Every name is one component and no link is followed, so whatever the
 // machine sends, a node is beneath the root.
 #pragma once
@@ -56,8 +56,8 @@ class NodeTable {
   void forget(Id id, std::uint64_t lookups);
   void drop_name(const Name& name);
   void move_name(const Name& from, const Name& to, bool exchanges);
-  // The next look_up of another of its names is to find it.
-  void expect_link(Id id);
+  // It is taken from the node that had it. With 0, none has it.
+  void add_name(Id id, const Name& name);
 
   Id open(Id id, int flags);
   void close(Id handle);
@@ -78,7 +78,7 @@ class NodeTable {
   static Identity identity_of(const struct statx& status);
   static bool is_same_type(const struct statx& one, const struct statx& other);
   Id find_link(const struct statx& status);
-  void add_name(Id id, const Name& name);
+
   Id take_name(const Name& name);
   Fd walk_to(const Name& name);
   void reopen(Handle& handle, int path, int flags);
@@ -91,6 +91,7 @@ class NodeTable {
   std::map<Name, Id> names_;
   std::map<Identity, Id> links_;  // files with several names; an entry is only a hint
   std::map<Id, Handle> handles_;
+  std::map<Id, Fd> recent_;  // some directories of the machine's own
   std::size_t listed_bytes_ = 0;
   Id next_id_ = kRoot + 1;
   std::map<std::uint64_t, std::uint64_t> devices_;  // each with the high bits of its files' numbers
