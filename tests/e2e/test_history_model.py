@@ -20,9 +20,9 @@ class Model:
         self.flags = [] if probe.returncode == 0 else ["--no-xattrs"]
         if cubby.tier == "gvisor":
             self.flags = ["--no-xattrs", "--gvisor"]
-            # With one id, only gVisor's own memory can have other owners.
-            if user == "one id":
-                self.flags.append("--no-owners")
+        # With one id, only the memory of a kernel of its own can have other owners.
+        if user == "one id" and cubby.tier != "container":
+            self.flags.append("--no-owners")
         self.batches = None
 
     def run(self, box, *arguments):

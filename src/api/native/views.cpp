@@ -85,7 +85,7 @@ std::string daemon_view(const engine::Engine& engine, const std::string& owner, 
 }
 
 std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sandbox) {
-  const isolation::Capabilities& capabilities = engine.capabilities();
+  const isolation::Capabilities& capabilities = sandbox.capabilities();
   const sandbox::Settings& settings = sandbox.settings();
   Json mounts = Json::array();
   for (const isolation::Mount& mount : settings.mounts) {
