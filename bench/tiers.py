@@ -13,7 +13,8 @@ from harness import Comparison, Home, Timer, figure, percentile, running_home, t
 
 Results = Iterator[dict[str, Any]]
 
-SANDBOXES = 20
+# Enough to outweigh the blanks and the noise.
+SANDBOXES = {"container": 300, "gvisor": 20, "microvm": 20, "isolate": 100}
 NOTHING = {"container": ["true"], "gvisor": ["true"], "microvm": ["true"], "isolate": ["-e", "1+1"]}
 PRIMES = """
 const began = performance.now();
@@ -45,12 +46,12 @@ def cold_boots(home: Home) -> Timer:
 def memory_of(home: Home, tier: str) -> float:
     time.sleep(2)
     before = available_mib()
-    names = [f"idle-{number}" for number in range(SANDBOXES)]
+    names = [f"idle-{number}" for number in range(SANDBOXES[tier])]
     for name in names:
         home.cubby("create", name, "--isolation", tier, quiet=True)
         home.cubby("exec", name, "--", *NOTHING[tier])
     time.sleep(2)
-    each = (before - available_mib()) / SANDBOXES
+    each = (before - available_mib()) / len(names)
     home.cubby("rm", *names)
     return each
 

@@ -18,8 +18,10 @@
 namespace cubby::isolate {
 namespace {
 
-// With no helper threads, an idle isolate does nothing at all, and a busy one takes one core.
-constexpr const char* kFlags = "--single-threaded --no-wasm-async-compilation --stack-size=2000";
+// With no helper threads, an idle isolate does nothing at all, and a busy one takes one core. A long loop
+// would then never get from the quick compiler to the good one, so it skips the first.
+constexpr const char* kFlags =
+    "--single-threaded --no-wasm-async-compilation --stack-size=2000 --no-maglev-osr";
 
 int milliseconds_of(const Arguments& in) {
   return static_cast<int>(std::clamp<std::int64_t>(in.integer(0), -1, INT_MAX));

@@ -33,13 +33,17 @@ std::uint64_t counter_khz() {
 #endif
 }
 
-// A panic restarts the machine, which ends QEMU.
+// A panic restarts the machine, which ends QEMU. A security module with no policy only costs time.
 std::string kernel_options(bool emulates) {
   std::string options =
       "console=ttyS0 quiet panic=-1 oops=panic reboot=t pci=off i8042.nokbd i8042.noaux no_timer_check "
-      "cryptomgr.notests";
+      "cryptomgr.notests lsm=landlock audit=0 psi=0";
   // An emulator does not speculate, and is no boundary if it did.
-  if (emulates) options += fmt::format(" mitigations=off tsc=reliable tsc_early_khz={}", counter_khz());
+  if (emulates)
+    options += fmt::format(
+        " mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off tsc=reliable "
+        "tsc_early_khz={}",
+        counter_khz());
   return options;
 }
 
