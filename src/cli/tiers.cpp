@@ -39,6 +39,8 @@ constexpr auto kAdvice = std::to_array<Advice>({
      "the hypervisor: KVM, and a QEMU that is confined as a container's processes are"},
 });
 constexpr const char* kEmulated = "emulated, which is no security boundary";
+constexpr std::array kForTrials{"--image", "--copy",  "--include",       "--exclude", "--tool",   "--mount",
+                                "--env",   "--allow", "--allow-private", "--secret",  "--memory", "--cpus"};
 
 bool ask(const char* question) {
   while (true) {
@@ -71,7 +73,9 @@ const Advice& advise(const Arguments& arguments, bool has_answers) {
 Json answer_with(const Advice& advice, const Json& daemon) {
   Json answer{{"tier", advice.tier},
               {"reason", advice.reason},
-              {"shares", advice.shares},
+              {"shares", is_emulated(daemon, advice.tier)
+                             ? "the kernel, as a container does, since it is emulated here"
+                             : advice.shares},
               {"emulated", is_emulated(daemon, advice.tier)},
               {"works", true}};
   try {
@@ -101,6 +105,8 @@ Json run_trial(const Arguments& arguments, const Json& daemon, const std::string
   Json job = job_request(arguments, command_on(tier, arguments.command), /*has_terminal=*/false);
   if (!job.contains("timeout_ms")) job["timeout_ms"] = 600'000;
   try {
+    if (arguments.has("--untrusted") && (tier == "container" || is_emulated(daemon, tier)))
+      fail(Errc::permission_denied, "not tried, since the code is not trusted");
     require_tier(daemon, tier);
     const Json wishes{{"isolation", tier}, {"ttl_ms", job.at("timeout_ms").get<std::uint64_t>() + 60'000}};
     call("DELETE", sandbox_target(create_sandbox(arguments, wishes).at("name")));
@@ -124,7 +130,12 @@ Row row_of(const Json& trial) {
   if (trial.at("problem").is_string()) return {tier, "-", "-", "-", trial.at("problem")};
   const bool has_failed = trial.at("exit_code") != 0;
   const std::string said = trial.at(has_failed && trial.at("stderr") != "" ? "stderr" : "stdout");
-  const std::string_view last = split(trim(said), '\n').back();
+  const std::vector<std::string_view> lines = split(trim(said), '\n');
+  // A stack, or Node's version, follows the line that says what went wrong.
+  const auto error = std::find_if(lines.rbegin(), lines.rend(), [&](std::string_view line) {
+    return has_failed && line.find("Error") != std::string_view::npos && !line.starts_with(' ');
+  });
+  const std::string_view last = error == lines.rend() ? lines.back() : *error;
   const std::string ending = trial.at("status") == "exited" ? "exit " + trial.at("exit_code").dump()
                                                             : trial.at("status").get<std::string>();
   const auto millis = [&](const char* key) { return fmt::format("{:.1f} ms", trial.at(key).get<double>()); };
@@ -140,6 +151,9 @@ int choose(const Arguments& arguments) {
     throw UsageError(tries ? "--try needs a command, after --" : "a command needs --try");
   if (arguments.has("--trusted") && arguments.has("--untrusted"))
     throw UsageError("give --trusted or --untrusted, not both");
+  for (const char* name : kForTrials) {
+    if (!tries && arguments.has(name)) throw UsageError(fmt::format("{} needs --try", name));
+  }
   check_sandbox_options(arguments);
   const bool has_answers =
       std::ranges::any_of(kAdvice, [&](const Advice& advice) { return arguments.has(advice.flag); });
@@ -159,7 +173,7 @@ int choose(const Arguments& arguments) {
   if (advice != nullptr) {
     print_table({{"Use", fmt::format("--isolation {}", advice->tier)},
                  {"Because", advice->reason},
-                 {"It shares", advice->shares},
+                 {"It shares", answer.at("shares")},
                  {"Works here", fmt::format("{}: {}", answer.at("works") == true ? "yes" : "no",
                                             answer.at("detail").get<std::string>())}});
     if (tries) print("\n");
@@ -200,8 +214,6 @@ std::string try_tier(const Json& daemon, const std::string& tier) {
 }
 
 Command choose_command(const std::vector<Option>& creating) {
-  constexpr std::array kForTrials{"--image", "--copy",  "--include",       "--exclude", "--tool",   "--mount",
-                                  "--env",   "--allow", "--allow-private", "--secret",  "--memory", "--cpus"};
   std::vector<Option> options;
   options.reserve(kAdvice.size() + creating.size());
   for (const Advice& advice : kAdvice) options.push_back({advice.flag, "", advice.question});

@@ -131,7 +131,7 @@ wire::Exit Evaluation::wait() {
   if (!was_stopped && verdicts.empty())
     fail(Errc::unavailable,
          "the command has not run, since the isolate ended first: an earlier command may have ended it, or "
-         "it needs more memory");
+         "--memory or --pids is too low");
   // So that the next command finds it gone.
   if (!was_stopped) isolate_.process().wait_until_ended(kGrace);
   return {.ending = wire::Ending::signaled,

@@ -87,6 +87,11 @@ const Service& Sandbox::service(const std::string& name) const {
 }
 
 Task<> Sandbox::add_service(Service service) {
+  if (settings_.tier() == isolation::Kind::isolate && service.every.count() == 0) {
+    fail(Errc::unsupported,
+         "an isolate runs one command at a time and listens on no port, so its services need --every; for a "
+         "server use --isolation container, gvisor or microvm");
+  }
   service.command = with_defaults(settings_, std::move(service.command));
   service.since = wall_now();
   const Activity::Hold is_wanted = activity_.hold();

@@ -35,6 +35,7 @@ def test_wrong_usage_is_refused(cubby):
         (["--try"], "needs a command"),
         (["--trusted", "--", "true"], "needs --try"),
         (["--trusted", "--untrusted"], "not both"),
+        (["--trusted", "--memory=1G"], "--memory needs --try"),
     ):
         assert said in cubby("choose", *arguments, code=2).stderr
 
@@ -49,9 +50,11 @@ def test_try_runs_the_users_command_on_each_tier(cubby, workdir, needs, needs_ti
         (tier, "42\n") for tier in ("container", "gvisor", "microvm", "isolate")
     ]
     assert all(trial["start_ms"] > 0 and trial["duration_ms"] > 0 for trial in trials)
-    table = cubby("choose", "--try", "--", "sh", "-c", "echo no >&2; exit 3").stdout.splitlines()
+    table = cubby("choose", "--try", "--", "sh", "-c", "printf 'Error: no\\n  at here' >&2; exit 3").stdout.splitlines()
     assert table[0].split() == ["TIER", "START", "RUN", "MEMORY", "RESULT"]
-    assert ["exit 3: no" in row for row in table[1:]] == [True, True, True, False]
+    assert ["exit 3: Error: no" in row for row in table[1:]] == [True, True, True, False]
+    wary = cubby.json("choose", "--try", "--untrusted", "--", "true")["trials"]
+    assert [("status" in trial) for trial in wary] == [False, True, not wary[2]["emulated"], True]
     assert cubby.names() == []
 
 

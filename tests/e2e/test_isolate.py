@@ -114,6 +114,7 @@ def test_globals_last_until_the_sandbox_stops_and_files_have_history(js, cubby):
         (["ls", "-l"], 127, "--isolation container, gvisor or microvm"),
         (["sh", "-c", "true"], 127, "--isolation container, gvisor or microvm"),
         (["-e", "import 'node:child_process'"], 1, "--isolation container, gvisor or microvm"),
+        (["-e", "require('fs')"], 1, "CommonJS"),
         (["none.js"], 127, "No such file"),
         (["-e"], 2, "needs code"),
         (["-e", "\nlet = ;"], 1, "[eval]:2"),
@@ -158,6 +159,12 @@ def test_a_runaway_ends_and_harms_no_other(js, cubby, runaway):
     assert wild.value("typeof own") == ("number" if status == "timed_out" else "undefined")
 
 
+def test_a_service_that_would_keep_the_turn_is_refused(js, cubby):
+    assert "--every" in cubby("service", "add", "js", "web", "--", "-e", "1", code=1).stderr
+    cubby("service", "add", "js", "tick", "--every=1h", "--", "-e", "globalThis.ticked = true")
+    eventually(lambda: js.value("globalThis.ticked ?? false"), "its first run")
+
+
 def test_one_array_may_take_most_of_the_limit(cubby):
     assert Isolate(cubby, "js", "--memory=2G").value("new Array(3e7).fill(0.5).length") == 3e7
 
@@ -180,7 +187,8 @@ def test_the_streams_are_the_commands_by_every_name_and_idiom(js):
 
 def test_only_the_globals_pass_from_one_command_to_the_next(js):
     js("-e", "import fs from 'fs'; fs.writeFileSync('m.js', 'globalThis.where = () => import.meta.url')")
-    js("-e", "await import('./m.js'); console.group()")
+    js("-e", "fs.writeFileSync('package.json', '{\"imports\": {\"#*\": \"./*.js\"}}'); import fs from 'fs'")
+    js("-e", "await import('#m'); console.group()")
     assert js("-p", "where()").stdout == "file:///workspace/m.js\n"
     assert js("-p", "new Date(0).getHours()", options=("-e", "TZ=Asia/Tokyo")).stdout == "9\n"
     assert js.value("new Date(0).getHours()") == 0
@@ -292,6 +300,7 @@ show(await Response.json({ a: 1 }).text(), new Intl.NumberFormat("de").format(12
 for (const one of ["", ".", "/", "a/", "/a/../../b.tar.gz", "../a//./b/", ".rc", "a.", ".."]) {
   show(...["normalize", "dirname", "basename", "extname"].map((name) => path[name](one)), path.join("x", one));
 }
+show(process.argv[1] === import.meta.filename, fs.readFileSync("same.mjs").toString("utf8", 1, 4));
 show(path.relative("/a/b", "/a/c/d"), path.resolve("/a", "/b", "c/"));
 fs.mkdirSync("d/e", { recursive: true });
 fs.writeFileSync("d/e/f", "6869", "hex");

@@ -1,7 +1,7 @@
 // From a command's arguments to the code that it runs.
 "use strict";
 
-const { begin, write } = load("process");
+const { begin, process, write } = load("process");
 
 function refuse(code, message) {
   write(2, `cubby: ${message}\n`);
@@ -31,6 +31,7 @@ async function start(argv, env) {
   } catch (error) {
     refuse(127, error.message);
   }
+  process.argv[1] = path;
   return first.endsWith(".wasm") ? load("wasi").run(path, argv, env) : load("modules").runFile(path);
 }
 

@@ -21,12 +21,21 @@ function exit(code, isRangeError = false) {
   for (;;);
 }
 
+const NODE_ONLY =
+  /^(require|module|exports|Buffer|__dirname|__filename) is not defined|export named 'default'|^(fs|process)\.\w+ is not a function/;
+
 function crash(error) {
   try {
     const text = load("console")
       .inspect(error)
       .replace(/\n +at .*cubby:\w+:\d+:\d+\)?(?=\n|$| \{)/g, "");
     load("process").write(2, `Uncaught ${load("typescript").withSourcePlaces(text)}\n`);
+    if (NODE_ONLY.test(error.message)) {
+      load("process").write(
+        2,
+        `cubby: if that is CommonJS or needs Node.js, use --isolation container, gvisor or microvm\n`,
+      );
+    }
   } catch {
     // Its exit code says enough.
   }

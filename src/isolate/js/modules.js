@@ -44,7 +44,11 @@ function findInPackage(root, subpath) {
   if (!exports)
     return findFile(`${root}/${subpath === "." ? (manifest.module ?? manifest.main ?? "index.js") : subpath}`);
   const hasSubpaths = Object.keys(exports)[0]?.startsWith(".") && typeof exports !== "string";
-  for (const [pattern, target] of Object.entries(hasSubpaths ? exports : { ".": exports })) {
+  return findMapped(root, hasSubpaths ? exports : { ".": exports }, subpath);
+}
+
+function findMapped(root, map, subpath) {
+  for (const [pattern, target] of Object.entries(map)) {
     const [before, after] = pattern.split("*");
     const fits = after === undefined ? subpath === pattern : subpath.startsWith(before) && subpath.endsWith(after);
     const path =
@@ -62,6 +66,15 @@ function findPackage(specifier, directory) {
   }
 }
 
+// By the "imports" of the nearest package.json.
+function findImport(specifier, directory) {
+  while (!isFile(`${directory}/package.json`)) {
+    if (directory.length <= 1) return undefined;
+    directory = directoryOf(directory);
+  }
+  return findMapped(directory, JSON.parse(readText(`${directory}/package.json`)).imports ?? {}, specifier);
+}
+
 function resolve(specifier, referrer) {
   if (referrer === null) return specifier;
   if (builtin(specifier)) return `node:${specifier.replace(/^node:/, "")}`;
@@ -70,6 +83,7 @@ function resolve(specifier, referrer) {
   let found;
   if (specifier.startsWith("/")) found = findFile(specifier);
   else if (/^\.\.?(\/|$)/.test(specifier)) found = findFile(`${directory}/${specifier}`);
+  else if (specifier.startsWith("#")) found = findImport(specifier, directory);
   else if (!specifier.includes(":")) found = findPackage(specifier, directory);
   if (found) return found;
   const advice = /^[./]/.test(specifier)

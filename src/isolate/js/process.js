@@ -12,8 +12,8 @@ function bytesOf(data) {
 
 // What is read becomes text as a Buffer does.
 class Bytes extends Uint8Array {
-  toString(encoding = "utf8") {
-    return load("encoding").toText(this, encoding);
+  toString(encoding = "utf8", start, end) {
+    return load("encoding").toText(this.subarray(start, end), encoding);
   }
 }
 

@@ -31,6 +31,8 @@ TEST(Config, AMistakeIsNamedByLine) {
            {"ingress:\n  tls_cert: /a", "both a certificate and its key"},
            {"secrets_key_file: key", "not an absolute path"},
            {"min_isolation: docker", "line 1: min_isolation"},
+           {"microvm:\n  accel: fast", "line 2: microvm: accel: 'fast' is not an accelerator"},
+           {"microvm: {kernel: vmlinuz}", "not an absolute path"},
            {"default_idle: soon", "line 1: default_idle"},
            {"- 1", "key: value"},
            {"blanks: 1\n---\nblanks: 2", "a second document"}}) {
