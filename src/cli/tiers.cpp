@@ -129,10 +129,11 @@ Row row_of(const Json& trial) {
       trial.at("tier").get<std::string>() + (trial.at("emulated") == true ? " (emulated)" : "");
   if (trial.at("problem").is_string()) return {tier, "-", "-", "-", trial.at("problem")};
   const bool has_failed = trial.at("exit_code") != 0;
-  const std::string said = trial.at(has_failed && trial.at("stderr") != "" ? "stderr" : "stdout");
+  const std::string complaints = trial.at("stderr");
+  const std::string said = trial.at(has_failed && !complaints.empty() ? "stderr" : "stdout");
   const std::vector<std::string_view> lines = split(trim(said), '\n');
   // A stack, or Node's version, follows the line that says what went wrong.
-  const auto error = std::find_if(lines.rbegin(), lines.rend(), [&](std::string_view line) {
+  const auto error = std::ranges::find_if(lines.rbegin(), lines.rend(), [&](std::string_view line) {
     return has_failed && line.find("Error") != std::string_view::npos && !line.starts_with(' ');
   });
   const std::string_view last = error == lines.rend() ? lines.back() : *error;

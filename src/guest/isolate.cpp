@@ -28,7 +28,7 @@ constexpr Millis kGrace{1000};
                                       join_path("/", wire::kIsolateProgram)};
   const std::vector<std::string> env{"MALLOC_ARENA_MAX=1"};
   if (::dup2(orders, STDIN_FILENO) >= 0 && ::fchdir(directory) == 0 && ::chroot(".") == 0 &&
-      ::setsid() >= 0) {
+      ::chdir("/") == 0 && ::setsid() >= 0) {
     close_other_fds();
     ::execve(argv[0].c_str(), c_strings(argv).data(), c_strings(env).data());
   }

@@ -40,7 +40,7 @@ Command::Command(std::vector<Fd> fds, std::function<void()> interrupt)
       interrupt_(std::move(interrupt)),
       cpu_us_before_(usage_so_far().cpu_us) {
   check(::fchdir(fds_.at(wire::kIsolateRoot).get()), "enter the sandbox's root");
-  check(::chroot("."), "enter the sandbox's root");
+  if (::chroot(".") < 0 || ::chdir("/") < 0) throw_os_error(errno, "enter the sandbox's root");
   check(::fchdir(fds_.at(wire::kIsolateDirectory).get()), "enter the working directory");
   for (const int stream : {wire::kIsolateIn, wire::kIsolateOut, wire::kIsolateErr}) {
     set_nonblocking(fds_.at(stream).get());

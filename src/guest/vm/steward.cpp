@@ -47,7 +47,7 @@ void enter_root(int host_files) {
   bind(host_files, ".", kRoot);
   check(::chdir(kRoot), "enter the sandbox's root");
   check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the sandbox's root");
-  check(::chroot("."), "enter the sandbox's root");
+  if (::chroot(".") < 0 || ::chdir("/") < 0) throw_os_error(errno, "enter the sandbox's root");
   mount_at("/sys", "sysfs", kPlain);
   mount_at("/dev", "devtmpfs", MS_NOSUID);
   mount_at("/dev/pts", "devpts", MS_NOSUID, "ptmxmode=666,mode=620,gid=5,max=256");

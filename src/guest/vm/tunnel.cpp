@@ -123,7 +123,7 @@ void Tunnel::dial(const wire::TunnelOpen& open) {
   sockaddr_storage raw{};
   const socklen_t size = Endpoint{.address = Address::v4(open.address), .port = open.port}.to(raw);
   Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (connections_.size() >= kMaxConnections ||
+  if (socket.get() < 0 || connections_.size() >= kMaxConnections ||
       (::connect(socket.get(), reinterpret_cast<sockaddr*>(&raw), size) < 0 && errno != EINPROGRESS)) {
     reset(open.connection);
     return;
@@ -171,7 +171,8 @@ bool Tunnel::write(std::uint64_t id, Connection& connection) {
     connection.is_broken = connection.is_broken || count < 0;
     const std::size_t size = count < 0 ? pending.size() : static_cast<std::size_t>(count);
     pending = pending.substr(size);
-    if ((connection.owed += size) >= wire::kTunnelWindow / 4)
+    connection.owed += size;
+    if (connection.owed >= wire::kTunnelWindow / 4)
       wire::append_message(outbox_,
                            wire::TunnelData{.connection = id, .credit = std::exchange(connection.owed, 0)});
     return true;

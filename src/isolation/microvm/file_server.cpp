@@ -59,7 +59,7 @@ std::string_view FileServer::take_bytes(std::size_t count) {
 template <typename T>
 T FileServer::take() {
   T value;
-  std::memcpy(&value, take_bytes(sizeof value).data(), sizeof value);
+  take_bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

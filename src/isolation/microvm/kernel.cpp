@@ -30,14 +30,15 @@ std::string release_in(std::string_view image) {
   constexpr std::size_t kSetup = 0x200;
   std::size_t start = std::string_view::npos;
   if (image.size() > 2 * kSetup && image.substr(kSetup + 2, 4) == "HdrS") {
-    start =
-        kSetup + static_cast<std::uint8_t>(image[0x20E]) + (256U * static_cast<std::uint8_t>(image[0x20F]));
+    start = kSetup + static_cast<std::uint8_t>(image[0x20E]) +
+            (std::size_t{256} * static_cast<std::uint8_t>(image[0x20F]));
   } else if (constexpr std::string_view kBanner = "Linux version "; image.starts_with("\177ELF")) {
-    if ((start = image.find(kBanner)) != std::string_view::npos) start += kBanner.size();
+    start = image.find(kBanner);
+    if (start != std::string_view::npos) start += kBanner.size();
   }
   const std::string_view release = start < image.size() ? cut(image.substr(start, 64), ' ').first : "";
   const auto is_plain = [](char letter) { return letter > ' ' && letter <= '~' && letter != '/'; };
-  return std::string(release.find('.') != 0 && std::ranges::all_of(release, is_plain) ? release : "");
+  return std::string(!release.starts_with('.') && std::ranges::all_of(release, is_plain) ? release : "");
 }
 
 // It is read once.

@@ -250,7 +250,7 @@ wire::VmRefresh NodeTable::find_changes() {
   wire::VmRefresh changes{.nodes = {kRoot}, .has_new_names = true};
   recent_.clear();
   for (const auto& [name, id] : std::map(names_)) {
-    Node& known = node(id);
+    const Node& known = node(id);
     if (known.is_shared) continue;
     struct statx status{};
     try {
