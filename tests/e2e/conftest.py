@@ -61,6 +61,10 @@ def scratch():
     path = Path(tempfile.mkdtemp(prefix="cubby-test-", dir="/var/tmp"))
     path.chmod(0o755)
     yield path
+    # Several at once, since on a disk that discards what is freed, each deletion waits.
+    subprocess.run(
+        "find . -mindepth 4 -maxdepth 4 -print0 | xargs -0 -n 4 -P 16 rm -rf", shell=True, cwd=path, capture_output=True
+    )
     # Without root, files of a sandbox's other users can be deleted only from a user namespace.
     subprocess.run(["unshare", "--map-auto", "--map-root-user", "rm", "-rf", path], capture_output=True)
     subprocess.run(["rm", "-rf", path], check=True)

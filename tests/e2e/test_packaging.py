@@ -11,6 +11,8 @@ from support import ROOT, Cubby
 
 BUILD = Path(os.environ.get("CUBBY_BIN", ROOT / "build/release/bin")).resolve().parent
 PROGRAMS = {"bin/cubby", "bin/cubbyd", "libexec/cubby/cubby-guest", "libexec/cubby/cubby-keeper"}
+HAS_ISOLATE = (BUILD / "bin/cubby-isolate").exists()
+PROGRAMS |= {"libexec/cubby/cubby-isolate"} if HAS_ISOLATE else set()
 FILES = PROGRAMS | {"libexec/cubby/install-runtimes", "lib/systemd/system/cubby.service", "share/doc/cubby/copyright"}
 
 
@@ -25,12 +27,17 @@ def files_in(directory):
 
 
 def check_programs_work(prefix, home):
+    runtimes = prefix / "libexec/cubby/runtimes"
+    runtimes.symlink_to((BUILD / "bin/runtimes").resolve())
     cubby = Cubby(prefix / "bin/cubby", home)
     try:
+        if HAS_ISOLATE:
+            assert cubby("run", "--isolation=isolate", "--", "-p", "6 * 7").stdout == "42\n"
         assert cubby("run", "--", "sh", "-c", "echo $((6 * 7))").stdout == "42\n"
         assert Path(f"/proc/{cubby.status()['pid']}/exe").resolve() == prefix.resolve() / "bin/cubbyd"
     finally:
         cubby.shut_down()
+        runtimes.unlink()
 
 
 @pytest.fixture(scope="module")

@@ -47,9 +47,10 @@ const Jail kJail;  // NOLINT(cert-err58-cpp,bugprone-throwing-static-initializat
 
 // Each request is an opcode, a node and a length, a byte each, and then that many bytes.
 void serve_files(std::string_view input) {
-  require(::fchdir(kJail.inside.get()) == 0 && ::chroot(".") == 0);
+  require(::fchdir(kJail.inside.get()) == 0 && ::chroot(".") == 0 && ::chdir("/") == 0);
   const Rollback leave{[] {
-    require(::fchdir(kJail.outside.get()) == 0 && ::chroot(".") == 0 && ::fchdir(kJail.directory.get()) == 0);
+    require(::fchdir(kJail.outside.get()) == 0 && ::chroot(".") == 0 && ::chdir("/") == 0 &&
+            ::fchdir(kJail.directory.get()) == 0);
   }};
   require(list_dir(kJail.inside.get()) == std::vector<std::string>{"proc"});
   for (const char* name : {"/served", "/saved", "/beside"}) make_dir(AT_FDCWD, name, 0755);
