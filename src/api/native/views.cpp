@@ -109,7 +109,7 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"state", sandbox.state()},
             {"image", settings.image ? settings.image->name : "host"},
             {"isolation", to_string(settings.tier())},
-            {"emulated", sandbox.capabilities().is_emulated},
+            {"emulated", capabilities.is_emulated},
             {"kernel", text_or_null(settings.kernel)},
             {"idle_ms", sandbox.idle_time().count()},
             {"sleep_problem", text_or_null(sandbox.sleep_problem())},

@@ -178,17 +178,12 @@ void NodeTable::forget(Id id, std::uint64_t lookups) {
   nodes_.erase(found);
 }
 
-// Returns whose it was, or 0.
-NodeTable::Id NodeTable::take_name(const Name& name) {
+NodeTable::Id NodeTable::drop_name(const Name& name) {
   const auto taken = names_.extract(name);
   if (!taken) return 0;
   recent_.erase(taken.mapped());
   std::erase(node(taken.mapped()).names, name);
   return taken.mapped();
-}
-
-void NodeTable::drop_name(const Name& name) {
-  take_name(name);
 }
 
 void NodeTable::add_name(Id id, const Name& name) {
@@ -199,10 +194,10 @@ void NodeTable::add_name(Id id, const Name& name) {
 }
 
 void NodeTable::move_name(const Name& from, const Name& to, bool exchanges) {
-  const Id moved = take_name(from);
+  const Id moved = drop_name(from);
   // Without root, a directory may be renamed by making it anew, with all that is in it.
   if (moved != 0 && S_ISDIR(node(moved).status.stx_mode)) recent_.clear();
-  const Id replaced = take_name(to);
+  const Id replaced = drop_name(to);
   add_name(moved, to);
   if (exchanges) add_name(replaced, from);
 }

@@ -54,7 +54,8 @@ class NodeTable {
   // The machine knows it once more. `directory` is that of the name.
   Id look_up(int directory, const Name& name);
   void forget(Id id, std::uint64_t lookups);
-  void drop_name(const Name& name);
+  // Returns whose it was, or 0.
+  Id drop_name(const Name& name);
   void move_name(const Name& from, const Name& to, bool exchanges);
   // It is taken from the node that had it. With 0, none has it.
   void add_name(Id id, const Name& name);
@@ -79,7 +80,6 @@ class NodeTable {
   static bool is_same_type(const struct statx& one, const struct statx& other);
   Id find_link(const struct statx& status);
 
-  Id take_name(const Name& name);
   Fd walk_to(const Name& name);
   void reopen(Handle& handle, int path, int flags);
   void reconnect(Id id, int directory);

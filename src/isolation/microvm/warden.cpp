@@ -95,7 +95,7 @@ class Warden {
       for (const Fd& holder : holders_) waits.push_back({.fd = holder.get(), .events = POLLIN});
       serve_machine(waits, Millis(-1));
       // Of an order that nobody waits for, such as to wake.
-      if (!problem_.empty()) fail(Errc::unavailable, "in the microVM: {}", printable(problem_));
+      throw_any_problem();
       auto wait = waits.begin() + 2;
       holders_.remove_if(
           [&](const Fd& holder) { return (wait++)->revents != 0 && !serve_holder(holder.get()); });
@@ -185,6 +185,10 @@ class Warden {
       std::vector<pollfd> none;
       serve_machine(none, left);
     }
+    throw_any_problem();
+  }
+
+  void throw_any_problem() {
     if (const std::string problem = std::exchange(problem_, {}); !problem.empty())
       fail(Errc::unavailable, "in the microVM: {}", printable(problem.substr(0, 300)));
   }
