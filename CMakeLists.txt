@@ -17,6 +17,7 @@ find_package(CURL 7.85 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(pugixml REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(Threads REQUIRED)
@@ -40,13 +41,14 @@ cubby_rows(
   "base"
   "tree async document"
   "wire http crypto"
-  "store guest isolate cli"
-  "replay"
+  "fetch store guest isolate cli"
+  "replay bucket"
   "image gateway mock"
   "isolation snapshot"
   "sandbox"
   "build blueprint"
   "engine"
+  "fleet"
   "api"
   "daemon")
 

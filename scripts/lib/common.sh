@@ -11,6 +11,8 @@ source "$ROOT/scripts/lib/packages.sh"
 source "$ROOT/scripts/lib/images.sh"
 # shellcheck source=scripts/lib/clients.sh
 source "$ROOT/scripts/lib/clients.sh"
+# shellcheck source=scripts/lib/fleet.sh
+source "$ROOT/scripts/lib/fleet.sh"
 
 say() {
   echo "scripts/${0##*/}: $*" >&2

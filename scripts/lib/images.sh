@@ -3,12 +3,13 @@
 
 TOOLS=$ROOT/build/tools
 
-# unpack_program PACKAGE PATH: installing these would start servers that anyone on the network can reach.
+# unpack_program PACKAGE PATH...: installing these would start servers that anyone on the network can reach.
 unpack_program() (
-  [[ ! -x $TOOLS/${2##*/} ]] || return 0
+  last=${*: -1}
+  [[ ! -x $TOOLS/${last##*/} ]] || return 0
   say "unpacking $1 in $TOOLS"
   scratch=$(mktemp --directory) && trap 'rm -rf "$scratch"' EXIT && cd "$scratch" &&
-    apt-get -q -o APT::Sandbox::User=root download "$1" && dpkg-deb --extract "$1"_*.deb . && mv "$2" "$TOOLS"
+    apt-get -q -o APT::Sandbox::User=root download "$1" && dpkg-deb --extract "$1"_*.deb . && mv "${@:2}" "$TOOLS"
 )
 
 install_runtimes() {

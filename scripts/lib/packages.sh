@@ -77,7 +77,7 @@ need_build_packages() {
   need_packages g++ cmake ninja-build ccache pkg-config "$boost" nlohmann-json3-dev libyaml-dev libcli11-dev \
     libfmt-dev libspdlog-dev libsqlite3-dev libseccomp-dev libarchive-dev libssl-dev libzstd-dev libgit2-dev \
     zlib1g-dev libmnl-dev libnftnl-dev libcurl4-openssl-dev liblz4-dev liblzma-dev libbz2-dev \
-    libtomlplusplus-dev libre2-dev "$@"
+    libtomlplusplus-dev libre2-dev libpugixml-dev "$@"
 }
 
 need_test_packages() {

@@ -43,7 +43,9 @@ Task<> RemoteApi::handle(http::Exchange& exchange) {
   check_host(request);
   if (is_for_e2b(request)) {
     turn_away.dismiss();
-    co_return co_await apis_.e2b.serve(exchange, settings_.domain, settings_.tls.has_value());
+    const Origin origin{
+        .api = Origin::Api::e2b, .domain = settings_.domain, .is_secure = settings_.tls.has_value()};
+    co_return co_await apis_.dispatcher.serve(exchange, origin);
   }
   // No page has this origin, but some of MCP's clients name it.
   const bool is_own = is_for_mcp(request) && request.get("origin").ends_with("://" + request.get("host"));
@@ -62,15 +64,13 @@ Task<> RemoteApi::handle(http::Exchange& exchange) {
     fail(Errc::permission_denied, "that key is only for E2B's clients; `cubby key create` makes another");
   const auto place = apis_.callers.admit(*key, exchange);
   turn_away.dismiss();
-  const std::string owner = engine::owner_of(key->name);
-  Task<> serving =
-      is_for_mcp(request) ? apis_.mcp.serve(exchange, owner) : apis_.native.serve(exchange, owner);
-  co_await std::move(serving);
+  const Origin origin{.api = is_for_mcp(request) ? Origin::Api::mcp : Origin::Api::native,
+                      .owner = engine::owner_of(key->name)};
+  co_await apis_.dispatcher.serve(exchange, origin);
 }
 
 Task<> RemoteApi::refuse(http::Exchange& exchange, std::exception_ptr error) {
-  if (is_for_e2b(exchange.head())) return e2b::Api::refuse(exchange, error);
-  return apis_.native.refuse(exchange, error);
+  return apis_.dispatcher.refuse(exchange, error, is_for_e2b(exchange.head()));
 }
 
 }  // namespace cubby::api

@@ -1,9 +1,7 @@
 // The APIs on a TCP port, where every request must show a key, or a token that came from one.
 #pragma once
 
-#include "api/e2b/api.hpp"
-#include "api/mcp/over_http.hpp"
-#include "api/native/api.hpp"
+#include "api/dispatcher.hpp"
 #include "crypto/tls.hpp"
 
 namespace cubby::api {
@@ -20,9 +18,7 @@ class RemoteApi final : public http::Handler {
   struct Apis {
     engine::Keys& keys;
     Callers& callers;
-    NativeApi& native;
-    mcp::OverHttp& mcp;
-    e2b::Api& e2b;
+    Dispatcher& dispatcher;
   };
 
   RemoteApi(Apis apis, RemoteSettings settings) : apis_(apis), settings_(std::move(settings)) {}

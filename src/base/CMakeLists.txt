@@ -1,4 +1,4 @@
-cubby_folder(SOURCES error.cpp fd.cpp fmt_runtime.cpp fs.cpp home.cpp host.cpp inet.cpp log.cpp process.cpp
+cubby_folder(SOURCES durable.cpp error.cpp fd.cpp fmt_runtime.cpp fs.cpp home.cpp host.cpp inet.cpp log.cpp process.cpp
                      random.cpp socket.cpp text.cpp units.cpp version.cpp walk.cpp)
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS CUBBY_VERSION="${PROJECT_VERSION}")
 file(RELATIVE_PATH libexec "/${CMAKE_INSTALL_BINDIR}" "/${CMAKE_INSTALL_LIBEXECDIR}/cubby")

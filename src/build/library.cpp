@@ -143,6 +143,13 @@ Task<ImagePtr> Library::add(Order order, store::ImageRecord draft, store::Pin tr
   co_return image;
 }
 
+Task<> Library::adopt(store::ImageRecord record) {
+  const ImagePtr image = open(std::move(record));
+  const auto turn = co_await naming_.enter();
+  co_await context_.catalog_thread.run([&] { context_.catalog.images().put(image->record); });
+  if (std::exchange(images_[{image->record.owner, image->record.name}], image)) vault().on_garbage();
+}
+
 Task<> Library::remove(ImagePtr image) {
   const auto turn = co_await naming_.enter();
   const store::ImageRecord& record = image->record;

@@ -66,6 +66,8 @@ class Library {
   // Gives it the name, once it is whole and durable. Of the draft it takes the name, digest, config and
   // steps.
   Task<ImagePtr> add(Order order, store::ImageRecord draft, store::Pin tree);
+  // One that another home has made. The caller has its tree pinned.
+  Task<> adopt(store::ImageRecord record);
   // Sandboxes that started from it keep their files.
   Task<> remove(ImagePtr image);
   // Makes it ready to mount.

@@ -1,4 +1,4 @@
-cubby_folder(SOURCES autostart.cpp changes.cpp client.cpp commands.cpp commit_exchange.cpp completion.cpp
+cubby_folder(SOURCES autostart.cpp bucket_commands.cpp changes.cpp client.cpp commands.cpp commit_exchange.cpp completion.cpp
                      connection.cpp copy_command.cpp credential_commands.cpp daemon_commands.cpp dependencies.cpp
                      docker_login.cpp doctor.cpp e2b_commands.cpp image_commands.cpp mcp_command.cpp mcp_exchange.cpp
                      blueprint_commands.cpp environment_commands.cpp environment_table.cpp progress.cpp state_commands.cpp

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/bucket_commands.hpp"
 #include "cli/tiers.hpp"
 
 namespace cubby::cli {
@@ -43,6 +44,7 @@ std::vector<Command> history_commands() {
                    {kName,
                     optional("LABEL", "A name for it"),
                     {"--memory", "", "Save its running processes too"},
+                    {"--sync", "", "Wait until the bucket has it"},
                     kJson},
                    "cubby checkpoint dev before-upgrade",
                    checkpoint_command}),
@@ -523,7 +525,7 @@ std::vector<Command> make_table() {
        {history_commands(), image_commands(surroundings), network_commands(),
         service_commands(environment + placing), environment_commands(environment + executing),
         sleep_commands(), state_commands(), agent_commands(creating + environment, reaching),
-        credential_commands()}) {
+        credential_commands(), bucket_commands()}) {
     table.insert(std::ranges::find(table, "doctor", &Command::name), group.begin(), group.end());
   }
   return table;

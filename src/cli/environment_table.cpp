@@ -79,6 +79,7 @@ std::vector<Command> environment_commands(const std::vector<Option>& executing) 
            {kEnv,
             optional("LABEL", "A name for it"),
             {"--memory", "", "Save their running processes too"},
+            {"--sync", "", "Wait until the bucket has it"},
             kJson},
            "cubby env checkpoint shop seeded",
            env_checkpoint_command},

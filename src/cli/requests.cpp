@@ -204,6 +204,7 @@ Json checkpoint_request(const Arguments& arguments) {
   Json request = Json::object();
   if (const auto label = arguments.find("LABEL")) request["label"] = text(*label, "the label");
   if (arguments.has("--memory")) request["memory"] = true;
+  if (arguments.has("--sync")) request["sync"] = true;
   return request;
 }
 

@@ -75,6 +75,16 @@ int inspect_command(const Arguments& arguments) {
                         ? "yes"
                         : "yes, and deterministic with the seed " + sandbox.at("seed").dump());
   if (sandbox.at("deferred").is_string()) add("deferred", sandbox.at("deferred"));
+  if (const Json remote = sandbox.value("remote", Json()); remote.is_object()) {
+    const Millis lag(remote.at("lag_ms").get<Millis::rep>());
+    add("node", fmt::format("{}, at epoch {}{}",
+                            remote.at("node").is_null() ? "none" : remote.at("node").get<std::string>(),
+                            remote.at("epoch").dump(),
+                            remote.at("here") == true ? "" : "; only in the bucket until it is next used"));
+    add("lag", lag.count() == 0 ? "none: the bucket has everything"
+                                : format_duration(lag) + " since the oldest write that the bucket lacks");
+    if (remote.at("problem").is_string()) add("not uploaded", remote.at("problem"));
+  }
   if (!sandbox.at("project").is_null()) add("copied from", sandbox.at("project").at("directory"));
   const char* users = sandbox.at("image") == "host" ? "root, user and the system accounts" : "the image's";
   add("users", sandbox.at("single_id") == true ? "root only (see `cubby doctor`)" : users);

@@ -100,6 +100,28 @@ std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
   return context;
 }
 
+// The context points to the key, and so its owner has both.
+std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method, SharedKey key) {
+  const auto both =
+      std::make_shared<std::pair<SharedKey, std::shared_ptr<SSL_CTX>>>(std::move(key), make_context(method));
+  SSL_CTX* context = both->second.get();
+  expect(SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION), "set up TLS");
+  expect(SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256"), "set up TLS");
+  SSL_CTX_set_app_data(context, &both->first);
+  return {both, context};
+}
+
+unsigned give_key(SSL* ssl, const char* /*identity*/, unsigned char* key, unsigned room) {
+  const auto& shared = *static_cast<const SharedKey*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl)));
+  return static_cast<unsigned>(shared.bytes.copy(reinterpret_cast<char*>(key), room));
+}
+
+unsigned offer_key(SSL* ssl, const char* /*hint*/, char* identity, unsigned identity_room, unsigned char* key,
+                   unsigned room) {
+  identity[std::string_view("cubby").copy(identity, identity_room - 1)] = '\0';
+  return give_key(ssl, identity, key, room);
+}
+
 int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* size,
                     const unsigned char* offered, unsigned offered_size, void* /*data*/) {
   const int result = SSL_select_next_proto(const_cast<unsigned char**>(chosen), size, bytes_of(kProtocols),
@@ -170,6 +192,10 @@ TlsServer::TlsServer(std::string_view chain, std::string_view key)
   SSL_CTX_set_alpn_select_cb(context, choose_protocol, nullptr);
 }
 
+TlsServer::TlsServer(SharedKey key) : context_(make_context(TLS_server_method(), std::move(key))) {
+  SSL_CTX_set_psk_server_callback(context_.get(), give_key);
+}
+
 TlsServer TlsServer::from_files(const std::string& chain, const std::string& key) {
   return in_context(fmt::format("TLS with {} and {}", chain, key),
                     [&] { return TlsServer(read_file(AT_FDCWD, chain), read_file(AT_FDCWD, key)); });
@@ -192,6 +218,12 @@ TlsClient::TlsClient(std::string_view trusted) : context_(make_context(TLS_clien
   each_certificate(
       trusted, [&](X509* certificate) { X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate); });
   SSL_CTX_set_alpn_protos(context, bytes_of(kProtocols), kProtocols.size());
+}
+
+// It trusts no certificate, so a server that shows one instead is refused.
+TlsClient::TlsClient(SharedKey key) : context_(make_context(TLS_client_method(), std::move(key))) {
+  SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, nullptr);
+  SSL_CTX_set_psk_client_callback(context_.get(), offer_key);
 }
 
 Task<> TlsClient::connect(Stream& stream, std::string host) const {

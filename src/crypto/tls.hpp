@@ -15,11 +15,17 @@ std::string trusted_certificates();
 // Those of SSL_CERT_FILE, and the system's only if OpenSSL cannot find them one by one, which is far quicker.
 std::string given_certificates();
 
+// Each side proves that it has this key, and neither has a certificate.
+struct SharedKey {
+  std::string bytes;
+};
+
 // A handshake throws if it fails, or takes more than 15 seconds. A side may go while its streams live on.
 class TlsServer {
  public:
   // Both are PEM. The chain starts with the server's own certificate.
   TlsServer(std::string_view chain, std::string_view key);
+  explicit TlsServer(SharedKey key);
   static TlsServer from_files(const std::string& chain, const std::string& key);
 
   // `input` is what has been read from the stream already.
@@ -34,6 +40,7 @@ class TlsClient {
  public:
   // It trusts those certificates, and the directory of them that OpenSSL or SSL_CERT_DIR names. It blocks.
   explicit TlsClient(std::string_view trusted);
+  explicit TlsClient(SharedKey key);
 
   // Nothing is sent over it unless the server proves that it is `host`.
   Task<> connect(Stream& stream, std::string host) const;

@@ -1,5 +1,5 @@
 cubby_folder(SOURCES config.cpp connector.cpp daemon.cpp logging.cpp startup.cpp
-             USES base async document wire http crypto gateway isolation sandbox engine api
+             USES base async document wire http crypto gateway isolation sandbox engine fleet api
              PRIVATE spdlog::spdlog)
 
 add_executable(cubbyd main.cpp)

@@ -189,6 +189,52 @@ void read_microvm(YamlReader& yaml, isolation::MicroVmSettings& settings) {
                 {"kernel", [&] { settings.kernel = absolute_path(yaml.scalar()); }}});
 }
 
+void read_remote(YamlReader& yaml, fleet::Wish& wish) {
+  std::string url;
+  std::string endpoint;
+  yaml.mapping({{"url", [&] { bucket::Place::parse(url = yaml.scalar(), ""); }},
+                {"endpoint", [&] { Url::parse(endpoint = yaml.scalar()); }},
+                {"evict_after", [&] { wish.evict_after = parse_idle(yaml.scalar()); }},
+                {"grace", [&] { wish.grace = parse_duration(yaml.scalar()); }}});
+  if (url.empty()) fail(Errc::invalid_argument, "it needs a url, such as s3://BUCKET/PREFIX");
+  wish.place = bucket::Place::parse(url, endpoint);
+}
+
+std::string kubernetes_name(const std::string& text) {
+  if (normal_host(text) != text)
+    fail(Errc::invalid_argument, "{} is not a name that Kubernetes gives", in_quotes(text));
+  return text;
+}
+
+void read_fleet(YamlReader& yaml, fleet::FleetSettings& fleet) {
+  const auto lease = [&] {
+    fleet.lease = parse_duration(yaml.scalar());
+    if (fleet.lease < std::chrono::seconds(2) || fleet.lease > std::chrono::seconds(40))
+      fail(Errc::invalid_argument, "it must be from 2s to 40s");
+  };
+  yaml.mapping({{"service", [&] { fleet.service = kubernetes_name(yaml.scalar()); }},
+                {"pod", [&] { fleet.pod = kubernetes_name(yaml.scalar()); }},
+                {"api", [&] { Url::parse(fleet.api = yaml.scalar()); }},
+                {"account", [&] { fleet.account = absolute_path(yaml.scalar()); }},
+                {"link", [&] { fleet.link = Endpoint::parse(yaml.scalar()); }},
+                {"status", [&] { fleet.status = Endpoint::parse(yaml.scalar()); }},
+                {"lease", lease},
+                {"capacity", [&] { fleet.capacity = whole_number(yaml.scalar(), 1'000'000); }}});
+  if (fleet.service.empty()) fail(Errc::invalid_argument, "it needs the name of its service");
+}
+
+// What a pod finds in its environment.
+void complete_fleet(fleet::FleetSettings& fleet) {
+  if (fleet.pod.empty())
+    fleet.pod = kubernetes_name(env_var("CUBBY_POD").value_or(env_var("HOSTNAME").value_or("")));
+  fleet.pod_uid = env_var("CUBBY_POD_UID").value_or("");
+  if (!fleet.api.empty()) return;
+  const auto host = env_var("KUBERNETES_SERVICE_HOST");
+  if (!host) fail(Errc::invalid_argument, "this is no pod, so it needs api, the URL of Kubernetes");
+  fleet.api =
+      "https://" + host_and_port(*host, parse_port(env_var("KUBERNETES_SERVICE_PORT").value_or("443")));
+}
+
 isolation::Limits machine_defaults(const std::string& home) {
   const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
                       static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
@@ -225,10 +271,14 @@ Config parse_config(std::string_view text) {
                   {"api", [&] { read_api(yaml, config); }},
                   {"ingress", [&] { read_ingress(yaml, config); }},
                   {"e2b", [&] { read_e2b(yaml, config); }},
+                  {"remote", [&] { read_remote(yaml, config.node.remote.emplace()); }},
+                  {"fleet", [&] { read_fleet(yaml, config.node.fleet.emplace()); }},
                   {"secrets_key_file", [&] { config.key_file = absolute_path(yaml.scalar()); }}});
   } catch (const Error& error) {
     fail(error.code(), "line {}: {}", yaml.line(), error.what());
   }
+  if (config.node.fleet && (!config.node.remote || !config.key_file))
+    fail(Errc::invalid_argument, "a fleet needs remote, and a secrets_key_file that all of its nodes have");
   return config;
 }
 
@@ -239,6 +289,12 @@ Config load_config(const std::string& home) {
   if (const auto accelerator = env_var("CUBBY_MICROVM_ACCEL"))
     config.microvm.emulates =
         in_context("CUBBY_MICROVM_ACCEL", [&] { return means_emulation(*accelerator); });
+  if (auto& fleet = config.node.fleet) {
+    in_context(path + ": fleet", [&] { complete_fleet(*fleet); });
+    // A key that each node made for itself would split the fleet.
+    if (!exists(AT_FDCWD, config.key_file.value_or("")))
+      fail(Errc::not_found, "{}: there is no {}", path, config.key_file.value_or(""));
+  }
   config.default_limits = config.default_limits.over(machine_defaults(home));
   if (config.images.max_size == kMaxSize)
     config.images.max_size = std::min<std::uint64_t>(32_GiB, machine_defaults(home).disk.value_or(kMaxSize));

@@ -7,6 +7,7 @@
 #include "base/inet.hpp"
 #include "build/library.hpp"
 #include "engine/engine.hpp"
+#include "fleet/settings.hpp"
 #include "isolation/limits.hpp"
 #include "sandbox/vault.hpp"
 
@@ -35,6 +36,7 @@ struct Config {
   std::optional<std::string> key_file;
   std::string e2b_base;    // an image; empty for the host's
   std::string e2b_domain;  // perhaps with a port
+  fleet::NodeSettings node;
 };
 
 // Errors name the line.

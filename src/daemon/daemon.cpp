@@ -10,12 +10,14 @@
 
 #include "api/native/api.hpp"
 #include "api/remote.hpp"
+#include "api/status.hpp"
 #include "base/fs.hpp"
 #include "base/home.hpp"
 #include "base/log.hpp"
 #include "base/socket.hpp"
 #include "base/version.hpp"
 #include "daemon/startup.hpp"
+#include "fleet/node.hpp"
 #include "gateway/loopback.hpp"
 #include "isolation/tier.hpp"
 
@@ -25,6 +27,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* kPortFile = "api-port";
+constexpr std::size_t kMaxProbes = 64;
 
 // Each kind of connection has a share of the descriptors, so that none can starve the others.
 std::size_t share_of_descriptors(std::size_t parts, std::size_t most) {
@@ -54,7 +57,10 @@ struct Plan {
                .base_image = config.e2b_base,
                .max_connections = share_of_descriptors(6, 16384)},
         remote{.tls = tls_for(config.api), .names = config.api_names, .domain = config.e2b_domain},
-        listener(config.api.address ? listen_tcp(*config.api.address) : Fd()) {}
+        node(config.node),
+        listener(config.api.address ? listen_tcp(*config.api.address) : Fd()),
+        link(node.fleet ? listen_tcp(node.fleet->link) : Fd()),
+        status(node.fleet && node.fleet->status ? listen_tcp(*node.fleet->status) : Fd()) {}
 
   std::string url() const {
     return listener
@@ -65,7 +71,10 @@ struct Plan {
   std::size_t max_remote = share_of_descriptors(16, 8192);
   engine::EngineSettings engine;
   api::RemoteSettings remote;
+  fleet::NodeSettings node;
   Fd listener;
+  Fd link;
+  Fd status;
 };
 
 class Daemon {
@@ -76,26 +85,39 @@ class Daemon {
         stop_signals_(std::move(stop_signals)),
         engine_(home, tiers, plan_.engine,
                 [this](const engine::SandboxPtr& sandbox, Fd socket) {
-                  inside_server_.adopt(std::move(socket), std::make_shared<api::NativeApi>(
-                                                              engine_, api::DaemonHooks(), sandbox));
+                  inside_server_.adopt(
+                      std::move(socket),
+                      std::make_shared<api::NativeApi>(engine_, api::DaemonHooks{.node = &node_}, sandbox));
                 }),
+        node_(engine_, home, plan_.node),
         api_(std::make_shared<api::NativeApi>(
             engine_, api::DaemonHooks{.home = home,
                                       .listen = plan_.url(),
                                       .request_stop = [this] { request_stop("a client asked"); },
                                       .listen_on_loopback = [this] { return listen_on_loopback(); },
-                                      .e2b_domain = [this] { return domain_at(port_); }})),
+                                      .e2b_domain = [this] { return domain_at(port_); },
+                                      .node = &node_})),
         port_file_(join_path(home, kPortFile)),
         callers_(plan_.max_remote / 2),
         mcp_(engine_),
-        e2b_(engine_, callers_) {
+        e2b_(engine_, callers_),
+        dispatcher_(engine_, node_, {*api_, mcp_, e2b_}) {
     engine_.keys().on_revoke = [this](const std::string& owner) { callers_.cut_requests_of(owner); };
   }
 
   Task<> run(const std::function<void()>& on_ready) {
     co_await engine_.recover();
-    http::Server server;
-    server.listen(listen_unix(home_.get(), home::kSocket, SOCK_STREAM), api_, share_of_descriptors(4, 8192));
+    if (plan_.status)
+      status_server_.listen(std::move(plan_.status), std::make_shared<api::StatusApi>(*api_, node_),
+                            kMaxProbes);
+    if (const std::exception_ptr failure = co_await attempt(node_.start())) {
+      co_await wind_down();
+      std::rethrow_exception(failure);
+    }
+    if (plan_.link)
+      link_server_.listen(std::move(plan_.link), dispatcher_.link_handler(), share_of_descriptors(4, 8192));
+    local_server_.listen(listen_unix(home_.get(), home::kSocket, SOCK_STREAM), dispatcher_.local_handler(),
+                         share_of_descriptors(4, 8192));
     if (plan_.listener) listen_remotely();
     try {
       if (exists(AT_FDCWD, port_file_)) listen_on_loopback();
@@ -114,16 +136,25 @@ class Daemon {
     co_await watchers.join();
     // New clients find no socket, wait for our lock, and start the next daemon.
     ::unlinkat(home_.get(), home::kSocket, 0);
+    co_await wind_down();
+  }
+
+ private:
+  Task<> wind_down() {
+    node_.stop();
     co_await engine_.stop_all();
-    co_await server.stop(1s);
-    co_await remote_server_.stop(1s);
-    for (http::Server& local : loopback_servers_) co_await local.stop(1s);
-    co_await inside_server_.stop(1s);
+    co_await node_.shut_down(/*flushes=*/!has_lost_home_);
+    for (http::Server* server : servers()) co_await server->stop(1s);
     co_await e2b_.shut_down();
     co_await engine_.shut_down();
   }
 
- private:
+  std::vector<http::Server*> servers() {
+    std::vector all{&local_server_, &remote_server_, &link_server_, &inside_server_, &status_server_};
+    for (http::Server& local : loopback_servers_) all.push_back(&local);
+    return all;
+  }
+
   void listen_remotely() {
     const bool is_exposed = !plan_.remote.tls && !local_endpoint(plan_.listener.get()).address.is_loopback();
     log::info("listening on {}{}", plan_.url(),
@@ -147,7 +178,7 @@ class Daemon {
   void serve_on(http::Server& server, Fd listener, api::RemoteSettings settings) {
     port_ = local_endpoint(listener.get()).port;
     settings.domain = domain_at(port_);
-    const api::RemoteApi::Apis apis{engine_.keys(), callers_, *api_, mcp_, e2b_};
+    const api::RemoteApi::Apis apis{engine_.keys(), callers_, dispatcher_};
     server.listen(std::move(listener), std::make_shared<api::RemoteApi>(apis, std::move(settings)),
                   plan_.max_remote);
   }
@@ -170,7 +201,8 @@ class Daemon {
     Stream& stream = socket_events_.emplace(std::move(events));
     std::array<char, 4096> ignored{};
     while (co_await stream.read_some(ignored) > 0) {
-      if (!exists(home_.get(), home::kSocket)) request_stop("its socket was deleted");
+      has_lost_home_ = has_lost_home_ || !exists(home_.get(), home::kSocket);
+      if (has_lost_home_) request_stop("its socket was deleted");
     }
   }
 
@@ -179,17 +211,23 @@ class Daemon {
   Stream stop_signals_;
   std::optional<Stream> socket_events_;
   engine::Engine engine_;
+  fleet::Node node_;
   std::shared_ptr<api::NativeApi> api_;
   std::string port_file_;
   std::uint16_t port_ = 0;  // of the listener that was opened last
   api::Callers callers_;
   api::mcp::OverHttp mcp_;
   api::e2b::Api e2b_;
+  api::Dispatcher dispatcher_;
+  http::Server local_server_;
+  http::Server link_server_;
+  http::Server status_server_;
   std::list<http::Server> loopback_servers_;
   http::Server inside_server_;
   http::Server remote_server_;
   Condition stop_requested_;
   bool stopping_ = false;
+  bool has_lost_home_ = false;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-cubby_folder(SOURCES access.cpp creation.cpp engine.cpp file_attributes.cpp first_files.cpp keys.cpp past.cpp pools.cpp projects.cpp
+cubby_folder(SOURCES access.cpp creation.cpp engine.cpp file_attributes.cpp first_files.cpp keys.cpp past.cpp pools.cpp projects.cpp recovery.cpp roaming.cpp
                      template_making.cpp templates.cpp transfer.cpp upkeep.cpp volume_files.cpp volumes.cpp
                      environments/creation.cpp environments/diagnosis.cpp environments/environments.cpp
                      environments/forks.cpp environments/health.cpp environments/history.cpp environments/init.cpp

@@ -212,6 +212,18 @@ Task<std::string> provide_local_key(Engine& engine, std::optional<std::vector<st
   co_return token;
 }
 
+Task<> adopt_key(Engine& engine, store::KeyRecord key) {
+  const bool revokes = key.is_revoked() && !engine.keys().is_revoked(owner_of(key.name));
+  if (revokes) co_await revoke_key(engine, key.name, /*purges=*/false);
+  const auto turn = co_await engine.access_turn();
+  co_await keep_key(engine, key);
+}
+
+Task<> adopt_secret(Engine& engine, store::SecretRecord secret) {
+  const auto turn = co_await engine.access_turn();
+  co_await keep_secret(engine, secret);
+}
+
 Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   const auto turn = co_await engine.access_turn();
   const store::KeyRecord* found = engine.keys().named(name);
@@ -240,6 +252,7 @@ Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   const std::vector<SandboxPtr> latecomers = engine.list(owner, /*even_unfinished=*/true);
   for (const SandboxPtr& sandbox : latecomers) co_await attempt(sandbox->stop());
   if (!purges) co_return;
+  co_await engine.roaming().purge(owner);
   const std::vector<build::ImagePtr> images = engine.library().list(owner);
   for (const build::ImagePtr& image : images) co_await engine.library().remove(image);
   co_await engine.library().forget_steps(owner);

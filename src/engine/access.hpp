@@ -34,6 +34,9 @@ Task<> unshare(Engine& engine, SandboxPtr sandbox, std::uint16_t port);
 Task<std::string> create_key(Engine& engine, store::KeyRecord key);
 // Makes the local key if need be, and returns its token, which is the same until the key is revoked.
 Task<std::string> provide_local_key(Engine& engine, std::optional<std::vector<std::string>> ceiling);
+// These two take over what another home has set.
+Task<> adopt_key(Engine& engine, store::KeyRecord key);
+Task<> adopt_secret(Engine& engine, store::SecretRecord secret);
 // Its sandboxes stop, and are no longer shared. They and all else that it has go only if it `purges`.
 Task<> revoke_key(Engine& engine, std::string name, bool purges);
 

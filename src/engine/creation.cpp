@@ -15,6 +15,8 @@
 namespace cubby::engine {
 namespace {
 
+constexpr std::size_t kMaxStem = 33;  // of a space's name that gets a suffix
+
 void check_cpus(const isolation::Limits& limits) {
   cpu_set_t available;
   if (limits.cpus && ::sched_getaffinity(0, sizeof available, &available) == 0 &&
@@ -88,15 +90,16 @@ void Engine::check_secrets(const std::string& owner, const sandbox::NetworkSetti
   }
 }
 
-void Engine::check_quota(const std::string& owner, isolation::Limits& limits) const {
+void Engine::check_quota(const std::string& owner, isolation::Limits& limits,
+                         const std::vector<SandboxPtr>& absent) const {
   if (owner == kLocalOwner) return;
   std::vector<isolation::Limits> others;
   for (const SandboxPtr& sandbox : list(owner, /*even_unfinished=*/true)) others.push_back(sandbox->limits());
+  for (const SandboxPtr& sandbox : absent) others.push_back(sandbox->limits());
   keys_.rights_of(owner).check_quota(limits, others, context_.default_limits);
 }
 
 std::string Engine::free_space_name(const std::string& owner, const std::string& wanted) const {
-  constexpr std::size_t kMaxStem = 33;
   std::set<std::string> tied;
   for (const SandboxPtr& sandbox : list(owner, /*even_unfinished=*/true))
     tied.insert(sandbox->settings().space);
@@ -106,7 +109,37 @@ std::string Engine::free_space_name(const std::string& owner, const std::string&
   return name;
 }
 
+// Its name and its space's must be free on other nodes too, and its owner's sandboxes there count.
+Task<std::vector<Roaming::Use>> Engine::reserve_names(NewSandbox& request) const {
+  std::vector<Roaming::Use> reserved;
+  sandbox::Settings& settings = request.settings;
+  if (keys_.rights_of(request.owner).has_quota() && settings.pool.empty()) {
+    const Absent absent = co_await roaming_->absent(request.owner, Name::Kind::sandbox);
+    isolation::Limits limits = settings.limits;
+    if (!absent.sandboxes.empty()) check_quota(request.owner, limits, absent.sandboxes);
+  }
+  if (settings.throwaway || settings.is_member()) co_return reserved;
+  if (request.name) {
+    check_free(request.owner, *request.name);
+    const Name name{.owner = request.owner, .name = *request.name};
+    reserved.push_back(co_await roaming_->reserve(name));
+  }
+  if (!request.has_own_space) co_return reserved;
+  Name space{.kind = Name::Kind::space,
+             .owner = request.owner,
+             .name = free_space_name(request.owner, settings.space)};
+  try {
+    reserved.push_back(co_await roaming_->reserve(space));
+  } catch (const Error& error) {
+    if (error.code() != Errc::already_exists) throw;
+    settings.space = fmt::format("{}-{}", settings.space.substr(0, kMaxStem), random_hex(6));
+  }
+  co_return reserved;
+}
+
 Task<SandboxPtr> Engine::create(NewSandbox request) {
+  std::vector<Roaming::Use> reserved;
+  if (roaming_ != &staying_) reserved = co_await reserve_names(request);
   if (!request.pool.empty()) co_return co_await claim(std::move(request));
   const auto began = Clock::now();
   const std::string id = random_id();

@@ -4,13 +4,11 @@
 #include <set>
 
 #include "base/fs.hpp"
-#include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
 #include "engine/environments/environments.hpp"
-#include "engine/tier_floor.hpp"
 
 namespace cubby::engine {
 namespace {
@@ -106,95 +104,6 @@ Engine::Engine(const std::string& home, isolation::Tiers& tiers, const EngineSet
 
 Engine::~Engine() = default;
 
-Task<> Engine::recover() {
-  std::vector<SandboxPtr> sandboxes;
-  std::map<std::string, store::Checkpoint> heads;
-  for (const store::KeyRecord& key : catalog_.access().keys()) keys_.put(key);
-  for (store::SecretRecord& secret : catalog_.access().secrets()) keyring_.put(std::move(secret));
-  library_.load();
-  templates_.load();
-  spaces_.load();
-  volumes_.load();
-  catalog_.environments().drop_stray_changes();
-  std::vector<store::EnvironmentRecord> environments = catalog_.environments().all();
-  std::set<std::string> too_weak;
-  for (store::SandboxRecord& record : catalog_.sandboxes()) {
-    const auto head = catalog_.checkpoints().find(record.head);
-    if (!head) fail(Errc::damaged, "the catalog lacks the last checkpoint of sandbox {}", record.name);
-    heads[record.id] = *head;
-    // The last daemon may have died while it was revoking a key.
-    if (keys_.is_revoked(record.owner)) catalog_.access().set_shares(record.id, {});
-    ingress_.set_shares(record.id, catalog_.access().shares(record.id));
-    sandbox::Settings settings = sandbox::from_stored(record.settings);
-    // Its files move to a stronger tier, and its processes cannot.
-    const isolation::Kind enough = at_least(context_.tiers, settings.tier(), isolation_.least);
-    if (enough != settings.tier()) too_weak.insert(record.id);
-    settings.isolation = enough;
-    sandboxes.push_back(std::make_shared<Sandbox>(context_, std::move(record), std::move(settings)));
-  }
-  auto survivors = context_.tiers.take_survivors();
-  if (survivors.empty()) host_image_.remove_old_generations();
-  vault_.open(/*has_survivors=*/!survivors.empty());
-  pools_.load();
-  for (const SandboxPtr& sandbox : sandboxes) {
-    const auto found = survivors.find(sandbox->record().files.directory);
-    if (found == survivors.end() || !too_weak.contains(sandbox->record().id)) continue;
-    co_await found->second->destroy();
-    survivors.erase(found);
-  }
-
-  // Only now, or a crash could leave a machine that is weaker than its sandbox says.
-  for (const SandboxPtr& sandbox : sandboxes) {
-    if (too_weak.contains(sandbox->record().id))
-      catalog_.set_settings(sandbox->record().id, sandbox::to_stored(sandbox->settings()));
-  }
-
-  std::map<int, std::set<std::string>> known;
-  TaskGroup recoveries;
-  for (const SandboxPtr& sandbox : sandboxes) {
-    const store::SandboxRecord& record = sandbox->record();
-    known[directory_.get()].insert(record.files.directory);
-    known[output_logs_.get()].insert(record.id);
-    entries_[{record.owner, record.name}] = {.sandbox = sandbox};
-    // One that outlived a restore has files that are no longer the sandbox's.
-    recoveries.spawn("recovering a sandbox",
-                     sandbox->recover(std::move(survivors[record.files.directory]), heads[record.id]));
-  }
-  co_await recoveries.join();
-
-  for (const auto& [id, machine] : survivors) {
-    if (machine) co_await machine->destroy();
-  }
-  for (const int dir : {directory_.get(), output_logs_.get()}) {
-    for (const std::string& id : list_dir(dir)) {
-      if (!known[dir].contains(id))
-        cleaners_.post("clearing a directory", [dir, id] { remove_tree(dir, id); });
-    }
-  }
-  for (const SandboxPtr& sandbox : sandboxes) {
-    if (!sandbox->settings().pool.empty()) {
-      discard(sandbox);
-      continue;
-    }
-    publish(sandbox);
-    if (sandbox->settings().throwaway) discard_when_done(sandbox);
-    if (const auto end = expiry(*sandbox); end && *end <= wall_now()) discard(sandbox);
-    if (keys_.is_revoked(sandbox->record().owner)) {
-      co_await sandbox->stop();
-    } else if (!sandbox->settings().throwaway) {
-      sandbox->bring_back(0ms);
-    }
-  }
-  environments_->recover(std::move(environments));
-  try {
-    if (ingress_.has_shares()) ingress_.listen();
-  } catch (const Error& error) {
-    log::failure("serving shared ports", error);  // the next `share` tries again
-  }
-  tasks_.spawn("removing expired sandboxes", remove_expired());
-  pools_.start();
-}
-
 Task<> Engine::stop_all() {
   stopping_ = true;
   library_.stop();
@@ -229,9 +138,13 @@ Task<std::unique_ptr<Stream>> Engine::dial(std::string id, std::uint16_t port) c
   co_return co_await sandbox->dial(port);
 }
 
-Task<Collected> Engine::collect() {
+Task<> Engine::removals_done() {
   const std::uint64_t begun = demolitions_begun_;
   while (!demolitions_.empty() && *demolitions_.begin() < begun) co_await demolished_.wait();
+}
+
+Task<Collected> Engine::collect() {
+  co_await removals_done();
   co_return co_await upkeep_.collect(/*thorough=*/true);
 }
 
@@ -271,13 +184,28 @@ SandboxPtr Engine::with_id(const std::string& id) const {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
-std::vector<std::string> Engine::users_of(const store::VolumeRecord& volume) const {
+std::vector<std::string> users_of(const store::VolumeRecord& volume,
+                                  const std::vector<SandboxPtr>& sandboxes) {
   std::vector<std::string> names;
-  for (const SandboxPtr& sandbox : list(volume.owner, /*even_unfinished=*/true)) {
+  for (const SandboxPtr& sandbox : sandboxes) {
     if (std::ranges::count(sandbox->settings().volumes, volume.id, &sandbox::VolumeUse::id) > 0)
       names.push_back(sandbox->record().name);
   }
   return names;
+}
+
+Task<store::VolumeRecord> Engine::create_volume(std::string owner, std::string name) {
+  volumes_.check_free(owner, name);
+  const Name wanted{.kind = Name::Kind::volume, .owner = owner, .name = name};
+  const Roaming::Use reserved = co_await roaming_->reserve(wanted);
+  co_return co_await volumes_.create(owner, name);
+}
+
+Task<std::vector<store::VolumeRecord>> Engine::volumes_everywhere(std::string owner) const {
+  std::vector<store::VolumeRecord> found = (co_await roaming_->absent(owner, Name::Kind::volume)).volumes;
+  std::ranges::copy(volumes_.list(owner), std::back_inserter(found));
+  std::ranges::sort(found, {}, &store::VolumeRecord::name);
+  co_return found;
 }
 
 Task<> Engine::remove_volume(store::VolumeRecord volume) {
@@ -286,7 +214,9 @@ Task<> Engine::remove_volume(store::VolumeRecord volume) {
       fail(Errc::conflict, "volume {} is mounted in the pool {}; remove that first", volume.name,
            pool->record.name);
   }
-  if (const std::vector<std::string> users = users_of(volume); !users.empty()) {
+  std::vector<SandboxPtr> all = (co_await roaming_->absent(volume.owner, Name::Kind::sandbox)).sandboxes;
+  std::ranges::copy(list(volume.owner, /*even_unfinished=*/true), std::back_inserter(all));
+  if (const std::vector<std::string> users = users_of(volume, all); !users.empty()) {
     fail(Errc::conflict, "volume {} is mounted in {}, such as {}; remove those first", volume.name,
          users.size() == 1 ? "a sandbox" : "sandboxes", users[0]);
   }
@@ -299,6 +229,13 @@ std::vector<SandboxPtr> Engine::list(const std::string& owner, bool even_unfinis
     if (at->second.whole || even_unfinished) found.push_back(at->second.sandbox);
   }
   return found;
+}
+
+Task<std::vector<SandboxPtr>> Engine::list_everywhere(std::string owner) const {
+  std::vector<SandboxPtr> found = (co_await roaming_->absent(owner, Name::Kind::sandbox)).sandboxes;
+  std::ranges::copy(list(owner), std::back_inserter(found));
+  std::ranges::sort(found, {}, [](const SandboxPtr& sandbox) { return sandbox->record().name; });
+  co_return found;
 }
 
 std::vector<SandboxPtr> Engine::all() const {

@@ -14,6 +14,7 @@
 #include "engine/keys.hpp"
 #include "engine/pools.hpp"
 #include "engine/projects.hpp"
+#include "engine/roaming.hpp"
 #include "engine/templates.hpp"
 #include "engine/upkeep.hpp"
 #include "engine/volumes.hpp"
@@ -52,6 +53,10 @@ sandbox::Settings inherited_settings(sandbox::Settings settings);
 NewSandbox fork_request(const std::string& owner, const std::string& source, sandbox::Settings settings,
                         const sandbox::Moment& from);
 
+// The names of those that have it mounted.
+std::vector<std::string> users_of(const store::VolumeRecord& volume,
+                                  const std::vector<SandboxPtr>& sandboxes);
+
 struct IsolationPolicy {
   isolation::Kind by_default = isolation::Kind::container;
   isolation::Kind least = isolation::Kind::container;
@@ -80,6 +85,9 @@ class Engine {
 
   // Picks up what the last daemon left. Await it before anything else.
   Task<> recover();
+  // Takes in sandboxes that another home had. `enroll` puts them in the catalog, on its thread.
+  Task<std::vector<SandboxPtr>> adopt(std::vector<store::SandboxRecord> records,
+                                      std::function<void(store::Catalog&)> enroll);
   // Stops every sandbox, and refuses to start any.
   Task<> stop_all();
   // After stop_all, once no request is left.
@@ -100,6 +108,8 @@ class Engine {
   // Of any owner. Null if there is none.
   SandboxPtr with_id(const std::string& id) const;
   std::vector<SandboxPtr> list(const std::string& owner, bool even_unfinished = false) const;
+  // With those that are not on this node.
+  Task<std::vector<SandboxPtr>> list_everywhere(std::string owner) const;
   // Of every owner, and unfinished too.
   std::vector<SandboxPtr> all() const;
   bool has(const Sandbox& sandbox) { return entry_of(sandbox) != nullptr; }
@@ -112,7 +122,9 @@ class Engine {
   // `attach`.
   void discard_when_done(const SandboxPtr& sandbox);
 
-  // Waits for the removals that are under way, and then frees all that it can.
+  // Waits for those that are under way.
+  Task<> removals_done();
+  // That, and then it frees all that it can.
   Task<Collected> collect();
   build::Library& library() { return library_; }
   // For work on an owner's images.
@@ -123,12 +135,19 @@ class Engine {
   const sandbox::Context& context() const { return context_; }
   sandbox::Spaces& spaces() { return spaces_; }
   Volumes& volumes() { return volumes_; }
-  // The names of the sandboxes that have it mounted. There must be none if it is to be removed.
-  std::vector<std::string> users_of(const store::VolumeRecord& volume) const;
+
+  Task<store::VolumeRecord> create_volume(std::string owner, std::string name);
+  // With those that are not on this node.
+  Task<std::vector<store::VolumeRecord>> volumes_everywhere(std::string owner) const;
+  // No sandbox may have it mounted.
   Task<> remove_volume(store::VolumeRecord volume);
   Upkeep& upkeep() { return upkeep_; }
   sandbox::Vault& vault() { return vault_; }
   Task<> with_catalog(std::function<void(store::Catalog&)> work);
+
+  Roaming& roaming() const { return *roaming_; }
+  // Null for none. It must outlive its use.
+  void set_roaming(Roaming* roaming) { roaming_ = roaming != nullptr ? roaming : &staying_; }
 
   Keys& keys() { return keys_; }
   gateway::Keyring& keyring() { return keyring_; }
@@ -137,7 +156,8 @@ class Engine {
   // Throws unless the owner has each secret that is named.
   void check_secrets(const std::string& owner, const sandbox::NetworkSettings& network) const;
   // Throws unless the owner may have one more sandbox. It may fill in a memory limit.
-  void check_quota(const std::string& owner, isolation::Limits& limits) const;
+  void check_quota(const std::string& owner, isolation::Limits& limits,
+                   const std::vector<SandboxPtr>& absent = {}) const;
   Task<Turnstile::Turn> access_turn() { return access_.enter(); }
 
   std::optional<WallTime> expiry(const Sandbox& sandbox) const;
@@ -165,6 +185,9 @@ class Engine {
   Task<std::unique_ptr<Stream>> dial(std::string id, std::uint16_t port) const;
   std::string free_space_name(const std::string& owner, const std::string& wanted) const;
   void publish(const SandboxPtr& sandbox);
+  SandboxPtr revive(store::SandboxRecord record, bool& is_too_weak);
+  Task<> put_in_service(SandboxPtr sandbox);
+  Task<std::vector<Roaming::Use>> reserve_names(NewSandbox& request) const;
   Task<SandboxPtr> open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree);
   Task<> start_and_enroll(SandboxPtr sandbox, NewSandbox request);
   Task<SandboxPtr> claim(NewSandbox request);
@@ -202,6 +225,8 @@ class Engine {
   Templates templates_;
   Volumes volumes_;
 
+  Roaming staying_;
+  Roaming* roaming_ = &staying_;
   Pools pools_{*this, context_};
   std::unique_ptr<Environments> environments_;
   std::map<Key, Entry> entries_;

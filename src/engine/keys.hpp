@@ -24,6 +24,7 @@ class Rights {
   explicit Rights(const store::KeyRecord* key);
 
   bool is_admin() const { return key_ == nullptr || key_->is_admin; }
+  bool has_quota() const { return key_ != nullptr && (key_->max_sandboxes || key_->max_memory); }
   // What it may allow at public addresses, as far as its ceiling names that.
   std::vector<gateway::Rule> open_rules() const;
   // The parts of a rule that it may allow.

@@ -13,27 +13,45 @@ using namespace std::chrono_literals;
 constexpr auto kRefillDelay = 100ms;
 constexpr auto kRetryGap = 10s;
 
-void Pools::load() {
+Pools::PoolPtr Pools::open(const store::PoolRecord& record, const store::Checkpoint& checkpoint) {
   store::ObjectStore& objects = context_.vault.objects();
+  sandbox::Settings settings = sandbox::from_stored(record.settings);
+  // Only files move to a stronger tier.
+  const isolation::Kind enough =
+      engine_.keys().is_revoked(record.owner)
+          ? settings.tier()
+          : at_least(context_.tiers, settings.tier(), engine_.least_tier(record.owner));
+  const bool is_too_weak = enough != settings.tier();
+  settings.isolation = enough;
+  return std::make_shared<Pool>(
+      Pool{.record = record,
+           .settings = std::move(settings),
+           .moment = {.checkpoint = checkpoint,
+                      .tree = objects.pin(checkpoint.tree),
+                      .memory = objects.pin(is_too_weak ? store::Hash() : record.memory)},
+           .layers = context_.vault.layers().lease(checkpoint.tree)});
+}
+
+void Pools::load() {
   for (const store::PoolRecord& record : context_.catalog.belongings().pools()) {
     const auto checkpoint = context_.catalog.checkpoints().find(record.checkpoint);
     if (!checkpoint) fail(Errc::damaged, "the catalog lacks the checkpoint of pool {}", record.name);
-    sandbox::Settings settings = sandbox::from_stored(record.settings);
-    // Only files move to a stronger tier.
-    const isolation::Kind enough =
-        engine_.keys().is_revoked(record.owner)
-            ? settings.tier()
-            : at_least(context_.tiers, settings.tier(), engine_.least_tier(record.owner));
-    const bool is_too_weak = enough != settings.tier();
-    settings.isolation = enough;
-    pools_[{record.owner, record.name}] = std::make_shared<Pool>(
-        Pool{.record = record,
-             .settings = std::move(settings),
-             .moment = {.checkpoint = *checkpoint,
-                        .tree = objects.pin(checkpoint->tree),
-                        .memory = objects.pin(is_too_weak ? store::Hash() : record.memory)},
-             .layers = context_.vault.layers().lease(checkpoint->tree)});
+    pools_[{record.owner, record.name}] = open(record, *checkpoint);
   }
+}
+
+Task<> Pools::adopt(store::PoolRecord record, std::vector<store::Checkpoint> lineage) {
+  const PoolPtr pool = open(record, lineage.at(lineage.size() - 1));
+  const auto turn = co_await editing_.enter();
+  const auto store = [&] {
+    context_.catalog.together([&] {
+      for (const store::Checkpoint& checkpoint : lineage) context_.catalog.checkpoints().adopt(checkpoint);
+      context_.catalog.belongings().put_pool(record);
+    });
+  };
+  co_await context_.catalog_thread.run(store);
+  if (const PoolPtr old = std::exchange(pools_[{record.owner, record.name}], pool)) close(*old);
+  tasks_.spawn("filling a pool", keep_full(pool));
 }
 
 void Pools::start() {

@@ -41,6 +41,8 @@ class Pools {
   Task<PoolPtr> set(std::string name, std::shared_ptr<sandbox::Sandbox> source,
                     std::optional<std::string> reference, std::uint64_t size);
   Task<> remove(PoolPtr pool);
+  // One that another home has set. `lineage` ends with its checkpoint, whose trees the caller has pinned.
+  Task<> adopt(store::PoolRecord record, std::vector<store::Checkpoint> lineage);
   // Throws if there is none.
   PoolPtr get(const std::string& owner, const std::string& name) const;
   // With no owner, those of all.
@@ -51,6 +53,7 @@ class Pools {
 
  private:
   Task<std::shared_ptr<sandbox::Sandbox>> make_copy(PoolPtr pool);
+  PoolPtr open(const store::PoolRecord& record, const store::Checkpoint& checkpoint);
   Task<> keep_full(PoolPtr pool);
   void drop_dead(Pool& pool);
   void close(Pool& pool);

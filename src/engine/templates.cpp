@@ -169,6 +169,15 @@ Task<> Templates::put(build::Order order, Template made, std::vector<std::string
   context_.vault.on_garbage();
 }
 
+Task<> Templates::adopt(TemplateRecord record) {
+  sandbox::from_stored(record.settings);
+  const auto turn = co_await naming_.enter();
+  const auto store = [&] { context_.catalog.belongings().change_templates({}, {record}); };
+  co_await context_.catalog_thread.run(store);
+  keep(record);
+  context_.vault.on_garbage();
+}
+
 Task<> Templates::remove(std::vector<Template> templates) {
   const auto turn = co_await naming_.enter();
   std::vector<TemplateRecord> records;

@@ -53,6 +53,8 @@ class Templates {
   // Each tag leaves whichever build of that name had it.
   Task<> put(build::Order order, Template made, std::vector<std::string> tags);
   Task<> remove(std::vector<Template> templates);
+  // One that another home has made. The caller has its trees pinned.
+  Task<> adopt(store::TemplateRecord record);
 
  private:
   using Key = std::tuple<std::string, std::string, std::string>;  // owner, name, tag

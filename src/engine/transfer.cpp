@@ -84,19 +84,10 @@ NewSandbox sandbox_of(Manifest manifest) {
 // Checkpoints keep their ids unless this home has them already, as it does if the export was made here.
 void rename_clashes(store::Catalog& catalog, NewSandbox& wanted) {
   std::map<std::string, std::string> renamed;
-  const auto follow = [&](std::string& id) {
-    if (const auto found = renamed.find(id); found != renamed.end()) id = found->second;
-  };
-  for (Checkpoint& checkpoint : wanted.history) {
+  for (const Checkpoint& checkpoint : wanted.history) {
     if (catalog.checkpoints().find(checkpoint.id)) renamed[checkpoint.id] = random_id();
-    for (std::string* id : {&checkpoint.id, &checkpoint.parent, &checkpoint.previous}) follow(*id);
-    if (checkpoint.kind != Checkpoint::Kind::restore) continue;
-    std::vector<std::string> command = store::unpack_command(checkpoint.command);
-    if (command.size() > 1) follow(command[1]);
-    checkpoint.command = store::pack_command(command);
   }
-  for (JobRecord& job : wanted.journal) follow(job.before);
-  follow(wanted.head);
+  rename_checkpoints(renamed, wanted.history, wanted.journal, wanted.head);
 }
 
 // Empty if they have no memory.
@@ -143,6 +134,22 @@ std::string config_for_export(const sandbox::ImageUse& image, const sandbox::Set
 }
 
 }  // namespace
+
+void rename_checkpoints(const std::map<std::string, std::string>& renamed, std::vector<Checkpoint>& history,
+                        std::vector<JobRecord>& journal, std::string& head) {
+  const auto follow = [&](std::string& id) {
+    if (const auto found = renamed.find(id); found != renamed.end()) id = found->second;
+  };
+  for (Checkpoint& checkpoint : history) {
+    for (std::string* id : {&checkpoint.id, &checkpoint.parent, &checkpoint.previous}) follow(*id);
+    if (checkpoint.kind != Checkpoint::Kind::restore) continue;
+    std::vector<std::string> command = store::unpack_command(checkpoint.command);
+    if (command.size() > 1) follow(command[1]);
+    checkpoint.command = store::pack_command(command);
+  }
+  for (JobRecord& job : journal) follow(job.before);
+  follow(head);
+}
 
 Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::string> reference,
                     std::shared_ptr<build::Feed> feed, Download download) {

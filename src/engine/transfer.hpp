@@ -12,6 +12,11 @@ Task<> export_sandbox(Engine& engine, SandboxPtr sandbox, bool with_memory, Down
 Task<> export_image(Engine& engine, SandboxPtr sandbox, std::optional<std::string> reference,
                     std::shared_ptr<build::Feed> feed, Download download);
 
+// Gives those checkpoints their new ids, wherever they are named.
+void rename_checkpoints(const std::map<std::string, std::string>& renamed,
+                        std::vector<store::Checkpoint>& history, std::vector<store::JobRecord>& journal,
+                        std::string& head);
+
 struct Import {
   std::string owner;
   std::optional<std::string> name;

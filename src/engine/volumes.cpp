@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/random.hpp"
+#include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
 
@@ -71,13 +72,17 @@ Fd Volumes::open(const VolumeRecord& volume) const {
   return open_dir(AT_FDCWD, join_path(directory_, volume.id));
 }
 
-Task<VolumeRecord> Volumes::create(std::string owner, std::string name) {
+void Volumes::check_free(const std::string& owner, const std::string& name) const {
   check_name(name);
-  const auto turn = co_await naming_.enter();
   const std::vector<VolumeRecord> others = list(owner);
   if (std::ranges::count(others, name, &VolumeRecord::name) > 0)
     fail(Errc::already_exists, "there is already a volume called {}", name);
   if (others.size() >= kMaxVolumes) fail(Errc::no_space, "there are {} volumes already", kMaxVolumes);
+}
+
+Task<VolumeRecord> Volumes::create(std::string owner, std::string name) {
+  const auto turn = co_await naming_.enter();
+  check_free(owner, name);
   const VolumeRecord volume{.id = random_id(), .owner = owner, .name = name, .created = wall_now()};
   const auto make = [&] {
     const Fd all = open_dir(AT_FDCWD, directory_);
@@ -89,6 +94,32 @@ Task<VolumeRecord> Volumes::create(std::string owner, std::string name) {
   };
   co_await catalog_thread_.run(make);
   co_return by_id_[volume.id] = volume;
+}
+
+Task<> Volumes::adopt(VolumeRecord volume, std::function<void(int directory)> fill,
+                      std::function<void()> also) {
+  const std::string draft = join_path(directory_, "draft-" + random_id());
+  const Rollback discard{
+      [&] { cleaners_.post("clearing a volume", [draft] { remove_tree(AT_FDCWD, draft); }); }};
+  const auto make = [&] {
+    make_dir(AT_FDCWD, draft, 0700);
+    const Fd directory = open_dir(AT_FDCWD, draft);
+    fill(directory.get());
+    check(::syncfs(directory.get()), "sync volume {}", volume.name);
+  };
+  co_await cleaners_.run(make);
+  const auto turn = co_await naming_.enter();
+  check_free(volume.owner, volume.name);
+  const auto enroll = [&] {
+    check(::rename(draft.c_str(), join_path(directory_, volume.id).c_str()), "name volume {}", volume.name);
+    check(::fsync(open_dir(AT_FDCWD, directory_).get()), "sync volume {}", volume.name);
+    catalog_.together([&] {
+      catalog_.belongings().add_volume(volume);
+      also();
+    });
+  };
+  co_await catalog_thread_.run(enroll);
+  by_id_[volume.id] = volume;
 }
 
 Task<> Volumes::remove(VolumeRecord volume) {

@@ -24,9 +24,15 @@ class Volumes {
   // Of any owner. Null if there is none.
   const store::VolumeRecord* with_id(const std::string& id) const;
   std::vector<store::VolumeRecord> list(const std::string& owner) const;
+  const std::map<std::string, store::VolumeRecord>& all() const { return by_id_; }
   Fd open(const store::VolumeRecord& volume) const;
 
+  // Throws unless a new volume can have that name.
+  void check_free(const std::string& owner, const std::string& name) const;
   Task<store::VolumeRecord> create(std::string owner, std::string name);
+  // One that another home had. `fill` blocks, and `also` is one change with its entry in the catalog.
+  Task<> adopt(store::VolumeRecord volume, std::function<void(int directory)> fill,
+               std::function<void()> also);
   // It can no longer be found once this has begun.
   Task<> remove(store::VolumeRecord volume);
 

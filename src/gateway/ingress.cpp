@@ -37,11 +37,18 @@ struct Ingress::Visit {
     if (server) server->abort();
   }
 
+  void take_ticket_of(http::Head& request, std::string_view domain) {
+    ticketed = request;
+    ticket = take_ticket(request, domain);
+  }
+
   Stream client;
   std::unique_ptr<Stream> server;
   std::optional<ShareRecord> share;
   std::optional<Alarm> alarm;
-  Ticket ticket;  // of the request that is waiting
+  Ticket ticket;        // of the request that is waiting
+  http::Head ticketed;  // that request, as it came
+  std::string from;
 };
 
 void Ingress::listen() {
@@ -130,17 +137,26 @@ Task<> Ingress::accept_all(Stream& listener) {
   for (Fd socket = co_await accept(listener); socket; socket = co_await accept(listener)) {
     if (visits_.size() >= settings_.max_connections) make_room();
     // One that was cut may still be waiting for a service.
-    if (visits_.size() < 2 * settings_.max_connections) tasks_.spawn("a visitor", serve(std::move(socket)));
+    if (visits_.size() < 2 * settings_.max_connections)
+      tasks_.spawn("a visitor", serve(std::move(socket), ""));
   }
 }
 
-Task<> Ingress::serve(Fd socket) {
+void Ingress::adopt(Fd socket, std::string from) {
+  if (visits_.size() >= settings_.max_connections) make_room();
+  tasks_.spawn("a visitor", serve(std::move(socket), std::move(from)));
+}
+
+// Only a visitor who was referred comes with `from`, and has left TLS at the first node.
+Task<> Ingress::serve(Fd socket, std::string from) {
   if (stopping_) co_return;
   Visit visit(std::move(socket));
   visits_.insert(&visit);
   const Rollback leave{[&] { visits_.erase(&visit); }};
   visit.alarm.emplace(Clock::now() + kFirstRequestPatience, [&] { visit.cut(); });
-  if (settings_.tls && co_await attempt(settings_.tls->accept(visit.client))) co_return;
+  const std::optional<Endpoint> peer = peer_endpoint(visit.client.fd());
+  visit.from = peer ? peer->address.text() : from;
+  if (settings_.tls && from.empty() && co_await attempt(settings_.tls->accept(visit.client))) co_return;
   std::string response;
   try {
     response = co_await serve_requests(visit);
@@ -154,8 +170,12 @@ Task<> Ingress::serve(Fd socket) {
 Task<std::string> Ingress::serve_requests(Visit& visit) {
   http::Reader reader(visit.client);
   bool has_request = co_await reader.next(http::Kind::request);
-  if (has_request) visit.ticket = take_ticket(reader.head(), settings_.domain);
+  if (has_request) visit.take_ticket_of(reader.head(), settings_.domain);
   while (has_request) {
+    if (const std::optional<bool> has_next = co_await refer(visit, reader)) {
+      has_request = *has_next;
+      continue;
+    }
     const std::optional<Admission> admission = admit(visit.ticket);
     if (!admission) {
       co_return http::last_response(
@@ -174,6 +194,27 @@ Task<std::string> Ingress::serve_requests(Visit& visit) {
   co_return "";
 }
 
+// Nothing if the request is ours to answer. Otherwise it goes on until one comes for another sandbox.
+Task<std::optional<bool>> Ingress::refer(Visit& visit, http::Reader& reader) {
+  const std::string sandbox = visit.ticket.sandbox;
+  if (!refer_ || sandbox.empty() || shares_.contains(sandbox)) co_return std::nullopt;
+  visit.alarm.reset();
+  visit.server = co_await refer_(sandbox, visit.from);
+  if (!visit.server) co_return std::nullopt;
+  // Its token is for the other node to check.
+  visit.share = ShareRecord{.sandbox = sandbox};
+  bool is_first = true;
+  const auto on_request = [&](http::Head& request) {
+    if (!std::exchange(is_first, false)) visit.take_ticket_of(request, settings_.domain);
+    if (visit.ticket.sandbox == sandbox) request = visit.ticketed;
+    return visit.ticket.sandbox == sandbox;
+  };
+  const http::Editor editor{.on_request = on_request,
+                            .on_response = [](http::Head& /*response*/) { return http::Reader::Filter(); }};
+  Traffic traffic;
+  co_return co_await http::relay(reader, *visit.server, editor, traffic);
+}
+
 // Until a request comes that is not let in by the same share.
 Task<bool> Ingress::pass_on(Visit& visit, http::Reader& reader, Admission admission) {
   const ShareRecord& share = visit.share.emplace(admission.share);
@@ -182,18 +223,17 @@ Task<bool> Ingress::pass_on(Visit& visit, http::Reader& reader, Admission admiss
   visit.server = co_await dial_(share.sandbox, share.port);
   if (visit.client.fd() < 0) co_return false;
 
-  const std::optional<Endpoint> peer = peer_endpoint(visit.client.fd());
   bool is_first = true;
   const auto on_request = [&](http::Head& request) {
     if (!std::exchange(is_first, false)) {
-      visit.ticket = take_ticket(request, settings_.domain);
+      visit.take_ticket_of(request, settings_.domain);
       const std::optional<Admission> again = admit(visit.ticket);
       if (!again || again->share != share || !again->token.empty()) return false;
     }
     request.remove("forwarded");
     request.set("X-Forwarded-Proto", settings_.tls ? "https" : "http");
     request.set("X-Forwarded-Host", request.get("host"));
-    request.set("X-Forwarded-For", peer ? peer->address.text() : "unknown");
+    request.set("X-Forwarded-For", visit.from.empty() ? "unknown" : visit.from);
     return true;
   };
   const auto on_response = [&](http::Head& response) {

@@ -25,12 +25,19 @@ class Ingress {
   // Connects to a port of the sandbox with that id, which it starts if need be.
   using Dial = std::function<Task<std::unique_ptr<Stream>>(std::string sandbox, std::uint16_t port)>;
 
+  // For an id that has no share here. It leads to the ingress of the node that has it, or else is null,
+  // perhaps because it has been brought here. `from` is the visitor's address.
+  using Refer = std::function<Task<std::unique_ptr<Stream>>(std::string sandbox, std::string from)>;
+
   Ingress(std::string home, IngressSettings settings, Dial dial)
       : home_(std::move(home)), settings_(std::move(settings)), dial_(std::move(dial)) {}
 
   // Does nothing if it listens already.
   void listen();
   Task<> shut_down();
+  void refer_by(Refer refer) { refer_ = std::move(refer); }
+  // A visitor whom another node has referred here.
+  void adopt(Fd socket, std::string from);
 
   bool has_shares() const { return !shares_.empty(); }
   // An empty token is left out.
@@ -48,7 +55,8 @@ class Ingress {
 
   void make_room() const;
   Task<> accept_all(Stream& listener);
-  Task<> serve(Fd socket);
+  Task<> serve(Fd socket, std::string from);
+  Task<std::optional<bool>> refer(Visit& visit, http::Reader& reader);
   // Returns the last response, if there is to be one.
   Task<std::string> serve_requests(Visit& visit);
   Task<bool> pass_on(Visit& visit, http::Reader& reader, Admission admission);
@@ -58,6 +66,7 @@ class Ingress {
   std::string home_;
   IngressSettings settings_;
   Dial dial_;
+  Refer refer_;
   std::vector<std::unique_ptr<Stream>> listeners_;
   std::uint16_t port_ = 0;
   std::map<std::string, std::vector<store::ShareRecord>> shares_;

@@ -1,9 +1,8 @@
 #include "gateway/keyring.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
+#include "base/durable.hpp"
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/log.hpp"
@@ -16,16 +15,8 @@ namespace {
 constexpr std::size_t kMaxCredential = 16_KiB;
 constexpr std::size_t kMaxName = 100;
 constexpr std::size_t kMaxHosts = 64;
+constexpr const char* kAuthorityFile = "authority";
 constexpr std::string_view kAuthority = "the certificate authority";
-
-void write_durably(const std::string& path, std::string_view data) {
-  const std::string draft = path + ".new";
-  const Fd file = open_at(AT_FDCWD, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600);
-  write_all(file.get(), data, path);
-  check(::fsync(file.get()), "sync {}", path);
-  check(::rename(draft.c_str(), path.c_str()), "write {}", path);
-  check(::fsync(open_dir(AT_FDCWD, dir_name(path)).get()), "sync {}", path);
-}
 
 std::string purpose_of(const store::SecretRecord& secret) {
   // With its hosts, so that whoever can only change the catalog cannot have it sent elsewhere.
@@ -73,9 +64,8 @@ const crypto::Sealer& Keyring::sealer() {
 
 crypto::Authority& Keyring::authority() {
   if (authority_) return *authority_;
-  const std::string path = join_path(home_, "authority");
   const crypto::Sealer& key = sealer();
-  if (const auto sealed = read_file_if_exists(AT_FDCWD, path)) {
+  if (const auto sealed = sealed_authority()) {
     try {
       return authority_.emplace(key.open(*sealed, kAuthority));
     } catch (const Error& error) {
@@ -83,8 +73,19 @@ crypto::Authority& Keyring::authority() {
     }
   }
   const std::string pem = crypto::Authority::generate();
-  write_durably(path, key.seal(pem, kAuthority));
+  write_durably(join_path(home_, kAuthorityFile), key.seal(pem, kAuthority));
   return authority_.emplace(pem);
+}
+
+std::optional<std::string> Keyring::sealed_authority() const {
+  return read_file_if_exists(AT_FDCWD, join_path(home_, kAuthorityFile));
+}
+
+void Keyring::adopt_authority(const std::string& sealed) {
+  const std::string pem = sealer().open(sealed, kAuthority);
+  write_durably(join_path(home_, kAuthorityFile), sealed);
+  authority_.emplace(pem);
+  bundle_.reset();
 }
 
 std::shared_ptr<const std::string> Keyring::bundle() {

@@ -19,6 +19,10 @@ class Keyring {
 
   const crypto::Sealer& sealer();
   crypto::Authority& authority();
+  // Nothing if there is none yet.
+  std::optional<std::string> sealed_authority() const;
+  // That of another home, which has the same key. Sandboxes trust it from their next start.
+  void adopt_authority(const std::string& sealed);
   // What a sandbox trusts: what this machine does, and the authority.
   std::shared_ptr<const std::string> bundle();
   // Any thread may call it. The first call takes a tenth of a second.

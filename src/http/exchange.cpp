@@ -26,7 +26,23 @@ Task<bool> Exchange::read_head() {
   }
 }
 
+std::string Exchange::take_header(std::string_view name) {
+  std::string value = head().get(name);
+  parser_.head().remove(name);
+  return value;
+}
+
 Task<std::string> Exchange::read() {
+  if (!peeked_.empty()) co_return std::exchange(peeked_, {});
+  co_return co_await read_more();
+}
+
+Task<std::string_view> Exchange::peek(std::size_t size) {
+  while (peeked_.size() < size && !parser_.done()) peeked_ += co_await read_more();
+  co_return peeked_;
+}
+
+Task<std::string> Exchange::read_more() {
   if (!std::exchange(asked_for_body_, true) && !begun_ && to_lower(head().get("expect")) == "100-continue") {
     co_await connection_.stream.write_all("HTTP/1.1 100 Continue\r\n\r\n");
   }
@@ -65,6 +81,7 @@ void Exchange::start_head(unsigned status, const std::string& content_type) {
 }
 
 Task<> Exchange::respond(unsigned status, std::string content_type, std::string body) {
+  if (const auto step = std::exchange(before_end_, nullptr)) co_await step();
   if (status != 204) add_header("Content-Length", std::to_string(body.size()));
   if (!parser_.done() || !head().keep_alive) add_header("Connection", "close");
   start_head(status, content_type);
@@ -103,6 +120,7 @@ Task<bool> Exchange::write(std::string data) {
 }
 
 Task<> Exchange::finish(std::string last) {
+  if (const auto step = std::exchange(before_end_, nullptr)) co_await step();
   add_chunk(last);
   output_ += "0\r\n\r\n";
   finished_ = co_await flush();

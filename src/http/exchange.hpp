@@ -34,15 +34,21 @@ class Exchange {
   // False if the client closed the connection instead of sending a request.
   Task<bool> read_head();
   const Head& head() const { return parser_.head(); }
+  // Its value, and nobody else then sees it.
+  std::string take_header(std::string_view name);
 
   // The next part of the body; empty at its end. Throws if the body is cut short.
   Task<std::string> read();
   Task<std::string> read_all(std::size_t limit);
+  // The start of the body, which is still to be read: `size` bytes or more, or else all of it.
+  Task<std::string_view> peek(std::size_t size);
   // Makes the read that is waiting, and every later one, throw. Call it when no write is waiting.
   void stop_reading();
 
   // Makes the response the connection's last.
   void end_connection() { parser_.head().keep_alive = false; }
+  // The response does not end until that has.
+  void end_after(std::function<Task<>()> step) { before_end_ = std::move(step); }
   // For the response, whichever way it is sent.
   void add_header(std::string name, std::string value);
   Task<> respond(unsigned status, std::string content_type, std::string body);
@@ -79,6 +85,7 @@ class Exchange {
 
  private:
   Task<bool> fill();
+  Task<std::string> read_more();
   void start_head(unsigned status, const std::string& content_type);
   void add_chunk(std::string_view data);
   Task<bool> flush();
@@ -86,7 +93,9 @@ class Exchange {
   Connection& connection_;
   Parser parser_{Kind::request};
   Headers headers_;
+  std::string peeked_;
   std::string output_;
+  std::function<Task<>()> before_end_;
   bool asked_for_body_ = false;
   bool reading_stopped_ = false;
   bool begun_ = false;

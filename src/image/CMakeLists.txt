@@ -1,5 +1,5 @@
 cubby_folder(SOURCES bare_image.cpp decompress.cpp documents.cpp host_etc.cpp host_image.cpp registry.cpp
                      root_builder.cpp saved.cpp unpack.cpp web.cpp
-             USES base tree wire crypto store
+             USES base tree wire crypto fetch store
              PUBLIC nlohmann_json::nlohmann_json
-             PRIVATE CURL::libcurl static_archive)
+             PRIVATE static_archive)

@@ -1,33 +1,21 @@
 #include "image/web.hpp"
 
-#include <curl/curl.h>
-
 #include <array>
 
-#include "base/process.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "base/version.hpp"
 #include "crypto/tls.hpp"
+#include "fetch/curl.hpp"
 
 namespace cubby::image {
 namespace {
 
+using fetch::List;
+
 constexpr int kMaxRedirects = 10;
-constexpr long kConnectSeconds = 20;
-constexpr long kSilenceSeconds = 30;
 constexpr std::size_t kMaxComplaint = 16_KiB;
 constexpr std::size_t kMaxHeaders = 200;
-
-class List {
- public:
-  void add(const std::string& line) { first_.reset(curl_slist_append(first_.release(), line.c_str())); }
-  curl_slist* get() const { return first_.get(); }
-
- private:
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> first_{nullptr, curl_slist_free_all};
-};
 
 // An exception may not pass through libcurl's C frames, so it waits in `failure`.
 struct Transfer {
@@ -69,13 +57,6 @@ struct Transfer {
     return self.guarded(self.hooks.keep_going) ? 0 : 1;
   }
 };
-
-CURL* new_handle() {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURL* curl = started == CURLE_OK ? curl_easy_init() : nullptr;
-  if (curl == nullptr) fail(Errc::internal, "cannot start libcurl");
-  return curl;
-}
 
 // Returns what must live for as long as the transfer.
 std::pair<List, List> take_way(CURL* curl, const Url& url, const Way& way) {
@@ -131,7 +112,7 @@ std::optional<std::int64_t> parse_http_time(const std::string& text) {
   return time < 0 ? std::nullopt : std::optional(time);
 }
 
-Web::Web(Hooks hooks) : hooks_(std::move(hooks)), curl_(new_handle(), curl_easy_cleanup) {}
+Web::Web(Hooks hooks) : hooks_(std::move(hooks)), curl_(fetch::new_handle(), curl_easy_cleanup) {}
 
 Web::Response Web::fetch_once(const Request& request, const Receiver& receive) {
   CURL* curl = curl_.get();
@@ -144,23 +125,14 @@ Web::Response Web::fetch_once(const Request& request, const Receiver& receive) {
   if (!request.authorization.empty()) headers.add("Authorization: " + request.authorization);
   if (request.url.is_secure) {
     if (!certificates_) certificates_ = crypto::trusted_certificates();
-    curl_blob blob{.data = certificates_->data(), .len = certificates_->size(), .flags = CURL_BLOB_NOCOPY};
-    if (blob.len > 0) curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &blob);
-    if (const auto directory = env_var("SSL_CERT_DIR"))
-      curl_easy_setopt(curl, CURLOPT_CAPATH, directory->c_str());
+    fetch::trust(curl, *certificates_);
   }
   if (request.form) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.form->c_str());
 
   Transfer transfer{.curl = curl, .hooks = hooks_, .receive = receive, .response = {.url = request.url}};
   std::array<char, CURL_ERROR_SIZE> detail{};
-  curl_easy_setopt(curl, CURLOPT_URL, request.url.text().c_str());
+  fetch::aim(curl, request.url);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, fmt::format("cubby/{}", version()).c_str());
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kSilenceSeconds);
-  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, static_cast<long>(256_KiB));
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_data);

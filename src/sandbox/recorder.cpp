@@ -84,6 +84,7 @@ void Recorder::follow(const store::SandboxFiles& files, Checkpoint head, bool fr
   if (old) context_.cleaners.post("forgetting files", [old = std::move(old)]() mutable { old.reset(); });
   ++generation_;
   may_lag_ = !fresh;
+  writes_.reset(fresh || options_.is_automatic ? std::nullopt : std::optional(head_.created()));
   alone_ = true;
   deferral_.clear();
   rests_until_ = {};
@@ -99,6 +100,7 @@ bool Recorder::is_scaffolding(snapshot::Change change, const std::string& path) 
 void Recorder::on_machine(bool has_processes) {
   alone_ = !has_processes;
   if (!has_processes) return;
+  writes_.on_writer();
   ++admissions_;
   start_ticking();
 }
@@ -132,6 +134,8 @@ Task<> Recorder::admit() {
 
 Job::Baseline Recorder::begin_writer() {
   if (alone_) last_look_ = Clock::now();
+
+  writes_.on_writer();
   alone_ = false;
   ++writers_;
   ++admissions_;
@@ -189,6 +193,7 @@ void Recorder::after_writer(Checkpoint checkpoint, bool alone, const std::shared
       deferral_.empty() && !tracker_->may_have_changed(false) &&
       (!job || job->baseline().tree->hash() == settled_->hash())) {
     if (job) job->set_changes(snapshot::ChangeList());
+    writes_.reset();
     return;
   }
   tasks_.spawn("a checkpoint", capture(draft_of(std::move(checkpoint)), job, raise_bar()));
@@ -204,6 +209,7 @@ Task<Recorder::Hold> Recorder::hold() {
 }
 
 Task<> Recorder::run_look(Tracker::Look look) {
+  writes_.on_look(alone_);
   const std::shared_ptr<Tracker> tracker = tracker_;
   // A writer that is admitted once the files have been read goes on from this look's result.
   const auto result = std::make_shared<store::Pin>(*settled_);
@@ -232,6 +238,7 @@ Task<> Recorder::run_look(Tracker::Look look) {
 }
 
 Task<> Recorder::look() {
+  writes_.on_look(alone_);
   if (!alone_ || options_.holds_files || tracker_->may_have_changed(true)) {
     const Tracker::Look look{.must_succeed = true};
     co_await run_look(look);
@@ -307,7 +314,7 @@ Task<> Recorder::write(Draft draft, bool always) {
   checkpoint.state = draft.state.hash();
   replay::Tape::Batch batch = tape_ ? tape_->batch(std::move(draft.mark)) : replay::Tape::Batch();
   if (checkpoint.files == 0 && !always && !batch.is_news()) {
-    if (checkpoint.state == head_.state) co_return;
+    if (checkpoint.state == head_.state) co_return writes_.on_record(/*is_new=*/false);
     if (checkpoint.kind == Kind::background) checkpoint.command = store::pack_command({"state"});
   }
 
@@ -339,6 +346,7 @@ Task<> Recorder::write(Draft draft, bool always) {
   co_await context_.catalog_thread.run(add);
   head_ = std::move(checkpoint);
   head_pin_ = tree;
+  writes_.on_record(/*is_new=*/true);
   if (tape_) tape_->commit(batch);
 
   unlayered_ += head_.stored + head_.files * kCostOfAFile;
@@ -419,6 +427,12 @@ void Recorder::start_ticking() {
     tasks_.spawn("timing checkpoints", tick());
 }
 
+// Whether its files are known to be as the head has them.
+bool Recorder::is_quiet() const {
+  return turns_.is_free() && !writes_.is_looking() && tracker_ && tracker_->is_watching() &&
+         !tracker_->may_have_changed(false);
+}
+
 bool Recorder::is_due(Clock::time_point now) {
   const auto since = now - last_look_;
   if (now < rests_until_ || since < kMinGap) return false;
@@ -435,6 +449,7 @@ Task<> Recorder::tick() {
     admissions = admissions_;
     co_await closing_.wait_until(Clock::now() + kTick);
     if (closed_ || alone_ || !turns_.is_free()) continue;
+    if (is_quiet()) writes_.on_quiet();
     if (writers_ == 0 && !hooks_.is_busy()) {
       alone_ = true;
       co_await capture(unclaimed(), nullptr, raise_bar());

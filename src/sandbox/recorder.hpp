@@ -10,6 +10,7 @@
 #include "sandbox/job.hpp"
 #include "sandbox/timeline.hpp"
 #include "sandbox/tracker.hpp"
+#include "sandbox/write_clock.hpp"
 
 namespace cubby::sandbox {
 
@@ -64,6 +65,13 @@ class Recorder {
   bool is_behind() const { return !deferral_.empty(); }
   bool has_newer_state() const { return hooks_.state().hash() != head_.state; }
   bool is_alone() const { return alone_; }
+  // It grows whenever something starts that may write.
+  std::uint64_t admissions() const { return admissions_; }
+  // When the oldest write that is in no checkpoint may have been made. A write through a mapping counts only
+  // from the look that finds it.
+  std::optional<WallTime> unsaved_since() const { return is_quiet() ? std::nullopt : writes_.unsaved(); }
+  // The same for the checkpoints that have been made since the last call.
+  std::optional<WallTime> take_oldest_saved() { return writes_.take(); }
   const std::set<std::string>& excluded() const { return options_.excluded; }
   // Whether this is only a directory that Cubby made in order to mount something beneath it.
   bool is_scaffolding(snapshot::Change change, const std::string& path) const;
@@ -119,6 +127,7 @@ class Recorder {
                                      const snapshot::Capture* capture);
   Draft unclaimed() const;
   bool continues(const store::Checkpoint& checkpoint) const;
+  bool is_quiet() const;
   bool is_due(Clock::time_point now);
   void start_ticking();
   Task<> tick();
@@ -135,6 +144,7 @@ class Recorder {
   std::shared_ptr<store::Pin> settled_;
   std::vector<std::string> jobs_;  // that have ended since the head
   bool may_lag_ = false;
+  WriteClock writes_;
 
   // No process is running, and none will start before it is admitted.
   bool alone_ = true;

@@ -61,8 +61,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> create(store::Checkpoint head);
   // Its settings are in the catalog, or on their way there, and each change must be too.
   void note_enrolled() { is_enrolled_ = true; }
-  // Picks it up after a restart of the daemon, with its machine if that survived.
-  Task<> recover(std::unique_ptr<isolation::Machine> survivor, store::Checkpoint head);
+  // Picks it up after a restart of the daemon, with its machine if that survived. One that `has_arrived` from
+  // another home has no live files yet.
+  Task<> recover(std::unique_ptr<isolation::Machine> survivor, store::Checkpoint head,
+                 bool has_arrived = false);
 
   struct StartedJob {
     std::shared_ptr<Job> job;

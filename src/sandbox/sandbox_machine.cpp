@@ -13,9 +13,10 @@ using namespace std::chrono_literals;
 
 constexpr auto kTakeoverPatience = 10s;
 
-Task<> Sandbox::recover(std::unique_ptr<isolation::Machine> survivor, store::Checkpoint head) {
+Task<> Sandbox::recover(std::unique_ptr<isolation::Machine> survivor, store::Checkpoint head,
+                        bool has_arrived) {
   const auto turn = co_await lifecycle_.enter();
-  adopt_files(std::move(head), /*fresh=*/false);
+  adopt_files(std::move(head), /*fresh=*/has_arrived);
   is_enrolled_ = true;
   co_await journal_.load();
   co_await network_.load();

@@ -224,6 +224,15 @@ Task<Spaces::Hold> Spaces::hold(Name name) {
   co_return held;
 }
 
+Task<> Spaces::adopt(store::SpaceRecord record, Commit commit) {
+  const Name name{record.owner, record.name};
+  const Hold held = co_await hold(name);
+  co_await commit(record);
+  held.space->tree = vault_.objects().pin(record.tree);
+  held.space->floor = record.floor;
+  vault_.on_garbage();
+}
+
 Task<> Spaces::change(const Hold& held, Plan plan, Commit commit) {
   Space* const space = held.space.get();
   store::SpaceRecord record{.owner = held.name.owner, .name = held.name.space, .floor = space->floor};

@@ -59,6 +59,8 @@ class Spaces {
   Task<> rewind(Name name, store::Pin earlier);
   Task<> rewind(const Hold& held, store::Pin earlier, Commit commit);
   Task<Hold> hold(Name name);
+  // Makes it just as another home had it. The caller has that tree pinned.
+  Task<> adopt(store::SpaceRecord record, Commit commit);
 
  private:
   // Runs on another thread.

@@ -13,6 +13,16 @@ std::vector<SpaceRecord> Belongings::spaces() {
   return found;
 }
 
+SpaceRecord Belongings::space(const std::string& owner, const std::string& name) {
+  SpaceRecord found{.owner = owner, .name = name};
+  database_.run("SELECT tree, floor FROM spaces WHERE owner = ? AND name = ?", {owner, name},
+                [&](const Row& row) {
+                  found.tree = Hash::from_hex(row.text(0));
+                  found.floor = row.count(1);
+                });
+  return found;
+}
+
 void Belongings::put_space(const SpaceRecord& space) {
   database_.durable_transaction([&] {
     database_.run("REPLACE INTO spaces VALUES (?, ?, ?, ?)",

@@ -12,6 +12,8 @@ class Belongings {
   explicit Belongings(Database& database) : database_(database) {}
 
   std::vector<SpaceRecord> spaces();
+  // It is empty if there is none.
+  SpaceRecord space(const std::string& owner, const std::string& name);
   void put_space(const SpaceRecord& space);
   // One space with no name takes the place of the empty ones, up to that floor.
   void fold_spaces(const std::string& owner, std::uint64_t floor);

@@ -18,6 +18,20 @@ struct Denials {
   static auto fields(auto& m) { return std::tie(m.all); }
 };
 
+SandboxRecord sandbox_from(const Row& row) {
+  return {.id = row.text(0),
+          .owner = row.text(1),
+          .name = row.text(2),
+          .created = WallTime(Millis(row.number(3))),
+          .settings = row.text(4),
+          .files = {.directory = row.text(5),
+                    .base = Hash::from_hex(row.text(6)),
+                    .seen = Hash::from_hex(row.text(7)),
+                    .memory = Hash::from_hex(row.text(9)),
+                    .is_asleep = row.number(10) != 0},
+          .head = row.text(8)};
+}
+
 JobRecord job_from(const Row& row) {
   const auto* const status = std::ranges::find(kStatusNames.begin(), kStatusNames.end() - 1, row.text(8));
   return {.id = row.text(0),
@@ -81,10 +95,10 @@ void Catalog::write(bool durable, const std::function<void()>& steps) {
 void Catalog::add_sandbox(const SandboxRecord& sandbox, const std::vector<Checkpoint>& history,
                           const std::vector<JobRecord>& journal, bool durable) {
   write(durable, [&] {
-    database_.run(
-        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, '', ?, ?, 0)",
-        {sandbox.id, sandbox.owner, sandbox.name, number(to_epoch_ms(sandbox.created)), sandbox.settings,
-         sandbox.files.directory, sandbox.files.base.hex(), sandbox.head, sandbox.files.memory.hex()});
+    database_.run("INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, '', ?, ?, ?)",
+                  {sandbox.id, sandbox.owner, sandbox.name, number(to_epoch_ms(sandbox.created)),
+                   sandbox.settings, sandbox.files.directory, sandbox.files.base.hex(), sandbox.head,
+                   sandbox.files.memory.hex(), number(sandbox.files.is_asleep)});
     for (const Checkpoint& checkpoint : history) checkpoints_.insert(checkpoint);
     for (const JobRecord& job : journal) put_job(job);
   });
@@ -96,19 +110,14 @@ void Catalog::remove_sandbox(const std::string& id, bool durable) {
 
 std::vector<SandboxRecord> Catalog::sandboxes() {
   std::vector<SandboxRecord> found;
-  database_.run("SELECT * FROM sandboxes", {}, [&](const Row& row) {
-    found.push_back({.id = row.text(0),
-                     .owner = row.text(1),
-                     .name = row.text(2),
-                     .created = WallTime(Millis(row.number(3))),
-                     .settings = row.text(4),
-                     .files = {.directory = row.text(5),
-                               .base = Hash::from_hex(row.text(6)),
-                               .seen = Hash::from_hex(row.text(7)),
-                               .memory = Hash::from_hex(row.text(9)),
-                               .is_asleep = row.number(10) != 0},
-                     .head = row.text(8)});
-  });
+  database_.run("SELECT * FROM sandboxes", {}, [&](const Row& row) { found.push_back(sandbox_from(row)); });
+  return found;
+}
+
+std::optional<SandboxRecord> Catalog::sandbox(const std::string& id) {
+  std::optional<SandboxRecord> found;
+  database_.run("SELECT * FROM sandboxes WHERE id = ?", {id},
+                [&](const Row& row) { found = sandbox_from(row); });
   return found;
 }
 

@@ -12,6 +12,7 @@
 #include "store/belongings.hpp"
 #include "store/checkpoints.hpp"
 #include "store/environments.hpp"
+#include "store/holdings.hpp"
 #include "store/images.hpp"
 
 namespace cubby::store {
@@ -25,6 +26,7 @@ class Catalog {
   Images& images() { return images_; }
   Belongings& belongings() { return belongings_; }
   Environments& environments() { return environments_; }
+  Holdings& holdings() { return holdings_; }
   // Makes the changes that `steps` makes one durable change.
   void together(const std::function<void()>& steps) { database_.durable_transaction(steps); }
   // What SQLite finds wrong with its own pages.
@@ -36,6 +38,7 @@ class Catalog {
   // With its jobs. Its checkpoints become orphans.
   void remove_sandbox(const std::string& id, bool durable);
   std::vector<SandboxRecord> sandboxes();
+  std::optional<SandboxRecord> sandbox(const std::string& id);
   // These two are durable.
   void set_settings(const std::string& sandbox, const std::string& settings);
   void set_sleep(const std::string& sandbox, const Hash& memory, bool is_asleep);
@@ -66,6 +69,7 @@ class Catalog {
   Images images_{database_};
   Belongings belongings_{database_};
   Environments environments_{database_};
+  Holdings holdings_{database_};
 };
 
 }  // namespace cubby::store

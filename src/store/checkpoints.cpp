@@ -96,6 +96,16 @@ void Checkpoints::insert(const Checkpoint& checkpoint) {
        checkpoint.position});
 }
 
+void Checkpoints::adopt(const Checkpoint& checkpoint) {
+  if (!find(checkpoint.id)) return insert(checkpoint);
+  if (checkpoint.is_thinned) return;
+  database_.run(
+      R"(UPDATE checkpoints SET thinned = 0, tree = ?, state = ?, shared = ?, memory = ?, recording = ?
+         WHERE id = ? AND thinned)",
+      {checkpoint.tree.hex(), checkpoint.state.hex(), checkpoint.shared.hex(), checkpoint.memory.hex(),
+       checkpoint.recording.hex(), checkpoint.id});
+}
+
 void Checkpoints::add_head(const Checkpoint& checkpoint) {
   database_.durable_transaction([&] {
     insert(checkpoint);

@@ -18,6 +18,8 @@ class Checkpoints {
   explicit Checkpoints(Database& database) : database_(database) {}
 
   void insert(const Checkpoint& checkpoint);
+  // For one that has come from another home. If it is here already, it gets back what thinning took.
+  void adopt(const Checkpoint& checkpoint);
   // These two are durable. The first makes it its sandbox's head, and the second gives the sandbox other
   // files.
   void add_head(const Checkpoint& checkpoint);

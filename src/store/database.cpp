@@ -80,6 +80,15 @@ void Database::run(const char* sql, const std::vector<Value>& parameters,
   }
 }
 
+void Database::define(const char* name, std::function<void(const std::string&)> function) {
+  auto* kept = &(functions_[name] = std::move(function));
+  const auto call = [](sqlite3_context* context, int /*one*/, sqlite3_value** values) {
+    const auto* text = reinterpret_cast<const char*>(sqlite3_value_text(*values));
+    (*static_cast<decltype(kept)>(sqlite3_user_data(context)))(text != nullptr ? text : "");
+  };
+  expect(sqlite3_create_function(connection_.get(), name, 1, SQLITE_UTF8, kept, call, nullptr, nullptr));
+}
+
 bool Database::is_in_transaction() const {
   return sqlite3_get_autocommit(connection_.get()) == 0;
 }

@@ -50,6 +50,8 @@ class Database {
   void transaction(const std::function<void()>& steps);
   // Also outlives a crash of the host, with everything before it. It can be within only its like.
   void durable_transaction(const std::function<void()>& steps);
+  // A function of one text, for SQL to call. It must not throw. `name` must be a literal.
+  void define(const char* name, std::function<void(const std::string&)> function);
 
  private:
   int expect(int result) const;
@@ -60,6 +62,7 @@ class Database {
     void operator()(sqlite3_stmt* statement) const;
   };
   std::string path_;
+  std::map<const char*, std::function<void(const std::string&)>> functions_;
   std::unique_ptr<sqlite3, Close> connection_;
   std::map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
 };

@@ -4,17 +4,31 @@
 
 namespace cubby::store {
 
+namespace {
+
+EnvironmentRecord environment_from(const Row& row) {
+  return {.id = row.text(0),
+          .owner = row.text(1),
+          .name = row.text(2),
+          .created = WallTime(Millis(row.number(3))),
+          .plan = row.text(4),
+          .documents = Hash::from_hex(row.text(5)),
+          .mocks = Hash::from_hex(row.text(6))};
+}
+
+}  // namespace
+
+std::optional<EnvironmentRecord> Environments::find(const std::string& id) {
+  std::optional<EnvironmentRecord> found;
+  database_.run("SELECT * FROM environments WHERE id = ?", {id},
+                [&](const Row& row) { found = environment_from(row); });
+  return found;
+}
+
 std::vector<EnvironmentRecord> Environments::all() {
   std::vector<EnvironmentRecord> found;
-  database_.run("SELECT * FROM environments", {}, [&](const Row& row) {
-    found.push_back({.id = row.text(0),
-                     .owner = row.text(1),
-                     .name = row.text(2),
-                     .created = WallTime(Millis(row.number(3))),
-                     .plan = row.text(4),
-                     .documents = Hash::from_hex(row.text(5)),
-                     .mocks = Hash::from_hex(row.text(6))});
-  });
+  database_.run("SELECT * FROM environments", {},
+                [&](const Row& row) { found.push_back(environment_from(row)); });
   return found;
 }
 

@@ -51,6 +51,7 @@ class Environments {
   explicit Environments(Database& database) : database_(database) {}
 
   std::vector<EnvironmentRecord> all();
+  std::optional<EnvironmentRecord> find(const std::string& id);
   // Adds or updates it, and adds those checkpoints.
   void put(const EnvironmentRecord& record, const std::vector<EnvironmentCheckpoint>& added);
   void remove(const std::string& id);

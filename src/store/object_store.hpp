@@ -100,6 +100,8 @@ class ObjectWriter final : public ObjectSource {
   void put_record(const Hash& hash, std::string_view record);
   // As put_record, even if the store has the object.
   void move_record(const Hash& hash, std::string_view record);
+  // Whether it or the store has the object, which may then be referred to.
+  bool has(const Hash& hash);
   // Also finds what is not committed yet.
   std::string get(const Hash& hash) const override;
   // Returns when all that was put is on the disk.
@@ -109,7 +111,6 @@ class ObjectWriter final : public ObjectSource {
   std::uint64_t stored() const { return stored_; }
 
  private:
-  bool is_known(const Hash& hash);
   void note_record(const Hash& hash, std::size_t start);
   void flush();
 

@@ -35,13 +35,13 @@ ObjectWriter::~ObjectWriter() {
   store_.writer_ended_.notify_all();
 }
 
-bool ObjectWriter::is_known(const Hash& hash) {
+bool ObjectWriter::has(const Hash& hash) {
   return pending_.contains(hash) || store_.reuse(hash);
 }
 
 Hash ObjectWriter::put(std::string_view plain) {
   const Hash hash = Hash::of(plain);
-  if (is_known(hash)) return hash;
+  if (has(hash)) return hash;
   const std::size_t start = buffer_.size();
   append_record(buffer_, hash, plain);
   note_record(hash, start);
@@ -49,7 +49,7 @@ Hash ObjectWriter::put(std::string_view plain) {
 }
 
 void ObjectWriter::put_record(const Hash& hash, std::string_view record) {
-  if (!is_known(hash)) move_record(hash, record);
+  if (!has(hash)) move_record(hash, record);
 }
 
 void ObjectWriter::move_record(const Hash& hash, std::string_view record) {

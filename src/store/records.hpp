@@ -1,6 +1,7 @@
 // What the catalog holds.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -94,6 +95,7 @@ struct Checkpoint {
                     m.position);
   }
   WallTime created() const { return WallTime(Millis(created_ms)); }
+  std::array<Hash, 5> trees() const { return {tree, shared, state, memory, recording}; }
   bool is_automatic() const { return kind >= Kind::command && kind <= Kind::restore; }
 };
 

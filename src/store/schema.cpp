@@ -274,6 +274,9 @@ std::span<const std::string_view> migrations() {
                                                                   R"(
     ALTER TABLE checkpoints ADD recording TEXT NOT NULL DEFAULT '';
     ALTER TABLE checkpoints ADD position TEXT NOT NULL DEFAULT '';
+  )",
+                                                                  R"(
+    CREATE TABLE holdings (key TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
   )"});
   return kSteps;
 }

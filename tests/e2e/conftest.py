@@ -1,5 +1,6 @@
 """Fixtures. CUBBY_BIN names the directory of the programs to test (default build/release/bin)."""
 
+import contextlib
 import itertools
 import os
 import resource
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from clients import tool
+from stores import Front, Store, join
 from support import PATIENCE, ROOT, SYSTEM_PATH, Box, Cubby
 from world import API_URL, PUBLIC, World
 
@@ -26,6 +29,7 @@ numbers = itertools.count()
 def pytest_addoption(parser):
     parser.addoption("--tier", choices=TIERS, help="the tier of the tests that are not in the contract")
     parser.addoption("--full", action="store_true", help="run the slow tests too, and the full counts")
+    parser.addoption("--cluster", action="store_true", help="run the tests that scripts/test-cluster prepares")
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run about one test in N, always the same ones")
 
 
@@ -37,6 +41,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        if item.get_closest_marker("cluster") and not config.getoption("--cluster"):
             return False
         is_emulated = hasattr(item, "callspec") and item.callspec.params.get("tier") == "microvm"
         is_sampled = is_emulated and not config.getoption("--full") and config.getoption("--tier") != "microvm"
@@ -50,7 +56,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _give_up_on_a_hang(request):
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
-    signal.alarm(PATIENCE * (60 if request.node.get_closest_marker("full") else 5))
+    signal.alarm(PATIENCE * (60 if any(map(request.node.get_closest_marker, ("full", "cluster"))) else 5))
     yield
     signal.alarm(0)
 
@@ -189,16 +195,47 @@ def fresh(scratch, programs, user, tier):
         (home.home / "microvm").rename(booted)
 
 
-@pytest.fixture
-def world(scratch, needs):
-    needs("ip", "openssl", "curl", "python3")
+def make_world(scratch):
     if os.geteuid() != 0:
         pytest.skip("a network of the test's own needs root")
     (directory := scratch / f"world-{next(numbers)}").mkdir()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    made = World(directory)
-    yield made
-    made.close()
+    return World(directory)
+
+
+@pytest.fixture
+def world(scratch, needs):
+    needs("ip", "openssl", "curl", "python3")
+    with contextlib.closing(make_world(scratch)) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def store(scratch):
+    """An S3 store, in a network that the tests which use it share."""
+    tool("seaweedfs/bin/weed")
+    with contextlib.closing(make_world(scratch)) as world, contextlib.closing(Store(world, scratch / "store")) as made:
+        yield made
+
+
+@pytest.fixture
+def nodes(store, scratch, programs, user, tier):
+    """Makes homes in the store's network. Each has a `front` of its own, to one prefix."""
+    prefix, made = f"prefix-{next(numbers)}", []
+
+    def make(config="", *options, joins=True):
+        made.append(home := make_home(scratch, programs, user, tier=tier))
+        home.wrapper[:0] = [*store.world.enter, "--wd=."]
+        home.configure(config)
+        home.front = Front(store, prefix)
+        if joins:
+            join(home, home.front, *options)
+        return home
+
+    yield make
+    for home in made:
+        home.shut_down()
+        home.front.close()
 
 
 @pytest.fixture

@@ -66,6 +66,16 @@ std::pair<const Route*, Parameters> find_route(const http::Head& head, const htt
 Tenant::Tenant(store::KeyRecord record)
     : key(std::move(record)), owner(key.is_local ? engine::kLocalOwner : engine::owner_of(key.name)) {}
 
+std::optional<Tenant> tenant_of(engine::Engine& engine, const RoutedCall& call) {
+  try {
+    auto [route, parameters] = find_route(call.exchange.head(), call.request);
+    if (route->proof == Proof::sandbox_token) return std::nullopt;
+    return authenticate(engine, {call.exchange, call.request, std::move(parameters)}, route->proof);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 engine::SandboxPtr Call::sandbox() const {
   const std::string& id = parameters.at("sandbox");
   engine::SandboxPtr found = engine.with_id(id);

@@ -78,6 +78,9 @@ std::vector<Route> process_routes();
 std::vector<Route> filesystem_routes();
 std::vector<Route> file_routes();
 
+// Nothing unless the request shows a key, or a token for a volume or an upload.
+std::optional<Tenant> tenant_of(engine::Engine& engine, const RoutedCall& call);
+
 // For a template that is being made.
 engine::TemplateName own_name(const std::string& text);
 std::vector<std::string> read_tags(JsonInput& json);

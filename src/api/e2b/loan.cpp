@@ -82,9 +82,9 @@ std::pair<Lent, Tenant> find_lent(engine::Engine& engine, const std::string& id)
   return {Lent{.sandbox = sandbox, .loan = std::move(*loan)}, Tenant(*key)};
 }
 
-std::vector<Lent> lent_to(const Call& call, bool even_unfinished) {
+std::vector<Lent> lent_to(const Call& call) {
   std::vector<Lent> all;
-  for (const engine::SandboxPtr& sandbox : call.engine.list(call.tenant.owner, even_unfinished)) {
+  for (const engine::SandboxPtr& sandbox : call.engine.list(call.tenant.owner, /*even_unfinished=*/true)) {
     if (auto loan = Loan::of(*sandbox)) all.push_back({.sandbox = sandbox, .loan = std::move(*loan)});
   }
   return all;

@@ -57,7 +57,8 @@ class Unreachable : public Error {
 
 // For a request that has no key. Throws Unreachable if there is none, or if its key is revoked.
 std::pair<Lent, Tenant> find_lent(engine::Engine& engine, const std::string& id);
-std::vector<Lent> lent_to(const Call& call, bool even_unfinished = false);
+// On this node, and unfinished too.
+std::vector<Lent> lent_to(const Call& call);
 
 // Resumes it, and runs its template's start command if its processes are gone.
 Task<> boot(const Site& site, Lent lent, bool is_new = false);

@@ -41,19 +41,32 @@ bool is_signed_for(engine::Engine& engine, const RoutedCall& call, const std::st
   return is_same_token(call.query("signature").value_or(""), "v1_" + encoded.substr(0, encoded.find('=')));
 }
 
+std::string signed_among(engine::Engine& engine, const RoutedCall& call, const Tenant& tenant,
+                         const std::vector<engine::SandboxPtr>& sandboxes) {
+  for (const engine::SandboxPtr& sandbox : sandboxes) {
+    if (sandbox->settings().lease && is_signed_for(engine, call, sandbox->record().id, tenant))
+      return sandbox->record().id;
+  }
+  return "";
+}
+
+std::string signed_here(engine::Engine& engine, const RoutedCall& call) {
+  for (const store::KeyRecord& key : engine.keys().all()) {
+    const Tenant tenant(key);
+    if (std::string id = signed_among(engine, call, tenant, engine.list(tenant.owner)); !id.empty())
+      return id;
+  }
+  return "";
+}
+
 std::pair<Lent, Tenant> find_signer(engine::Engine& engine, const RoutedCall& call,
                                     const std::optional<Target>& target) {
   if (target) {
     auto found = find_lent(engine, target->sandbox);
     if (is_signed_for(engine, call, target->sandbox, found.second)) return found;
   }
-  for (const store::KeyRecord& key : target ? std::vector<store::KeyRecord>() : engine.keys().all()) {
-    const Tenant tenant(key);
-    for (const engine::SandboxPtr& sandbox : engine.list(tenant.owner)) {
-      const std::string& id = sandbox->record().id;
-      if (sandbox->settings().lease && is_signed_for(engine, call, id, tenant)) return find_lent(engine, id);
-    }
-  }
+  if (const std::string id = target ? "" : signed_here(engine, call); !id.empty())
+    return find_lent(engine, id);
   fail(Errc::unauthenticated, "invalid signature");
 }
 
@@ -69,6 +82,17 @@ std::optional<Target> Target::of(const http::Head& request, std::string_view dom
   if (request.count("e2b-sandbox-id") == 0) return std::nullopt;
   return Target{.sandbox = request.get("e2b-sandbox-id"),
                 .port = parse_number<std::uint16_t>(request.get("e2b-sandbox-port")).value_or(kEnvdPort)};
+}
+
+Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call) {
+  std::string id = signed_here(engine, call);
+  for (const store::KeyRecord& key : engine.keys().all()) {
+    if (!id.empty()) break;
+    const Tenant tenant(key);
+    const engine::Absent absent = co_await engine.roaming().absent(tenant.owner, engine::Name::Kind::sandbox);
+    id = signed_among(engine, call, tenant, absent.sandboxes);
+  }
+  co_return id;
 }
 
 Task<> serve_port(const Site& site, Callers& callers, http::Exchange& exchange, Target target) {

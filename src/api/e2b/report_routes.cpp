@@ -95,8 +95,10 @@ Task<> list_sandboxes(Call& call) {
   const auto after = call.query("startedAfter");
   const WallTime oldest = after ? parse_time(*after) : WallTime();
   std::vector<std::pair<std::string, std::string>> found;
-  for (const Lent& lent : lent_to(call)) {
-    const store::SandboxRecord& record = lent.sandbox->record();
+  for (const engine::SandboxPtr& sandbox : co_await call.engine.list_everywhere(call.tenant.owner)) {
+    if (!sandbox->settings().lease) continue;
+    const Lent lent{.sandbox = sandbox, .loan = Loan::of(*sandbox).value_or(Loan())};
+    const store::SandboxRecord& record = sandbox->record();
     if (record.created >= oldest && std::ranges::includes(lent.loan.metadata, metadata) &&
         (states.empty() || states.find(state_of(*lent.sandbox)) != std::string::npos) &&
         (wanted.empty() || wanted == lent.loan.template_id || wanted == lent.loan.alias)) {

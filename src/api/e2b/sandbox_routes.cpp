@@ -4,6 +4,7 @@
 #include "api/e2b/network.hpp"
 #include "base/rollback.hpp"
 #include "engine/access.hpp"
+#include "engine/tier_floor.hpp"
 
 namespace cubby::api::e2b {
 namespace {
@@ -63,7 +64,7 @@ void read_settings(const Call& call, JsonInput& json, Loan& loan, sandbox::Setti
 
 // What an earlier request with the same Idempotency-Key has made.
 std::optional<Lent> made_before(const Call& call, const Loan& loan) {
-  for (Lent& lent : loan.once.empty() ? std::vector<Lent>() : lent_to(call, /*even_unfinished=*/true)) {
+  for (Lent& lent : loan.once.empty() ? std::vector<Lent>() : lent_to(call)) {
     if (lent.loan.once != loan.once) continue;
     if (lent.loan.request != loan.request)
       fail(Errc::conflict, "the Idempotency-Key was used for another request");
@@ -111,7 +112,8 @@ Task<> create(Call& call) {
                              .settings = from.mould.settings,
                              .tree = from.mould.tree,
                              .memory = from.memory};
-  request.settings.isolation = raised(request.settings.tier(), call.engine.choose_tier(request.owner));
+  request.settings.isolation = engine::at_least(call.engine.context().tiers, request.settings.tier(),
+                                                call.engine.choose_tier(request.owner));
   read_settings(call, json, loan, request.settings);
   Lease lease = read_lease(json, call.request.path[0] == "v2" ? kUsualSpan : kOldUsualSpan, loan);
   lease.note = loan.note();

@@ -26,15 +26,15 @@ std::string volume_view(const Call& call, const store::VolumeRecord& volume) {
 Task<> create_volume(Call& call) {
   JsonInput json = co_await call.read_json();
   const store::VolumeRecord volume =
-      co_await call.engine.volumes().create(call.tenant.owner, json.require("name").string());
+      co_await call.engine.create_volume(call.tenant.owner, json.require("name").string());
   co_await call.reply(201, volume_view(call, volume));
 }
 
 Task<> list_volumes(Call& call) {
   Json views = Json::array();
-  for (const store::VolumeRecord& volume : call.engine.volumes().list(call.tenant.owner))
+  for (const store::VolumeRecord& volume : co_await call.engine.volumes_everywhere(call.tenant.owner))
     views.push_back({{"volumeID", volume.id}, {"name", volume.name}});
-  return call.reply(200, line(views));
+  co_await call.reply(200, line(views));
 }
 
 Task<> get_volume(Call& call) {

@@ -19,12 +19,15 @@ Result as_result(const Json& view) {
   return {.text = line(view)};
 }
 
-std::vector<EnvironmentPtr> visible_to(const Caller& caller) {
-  std::vector<EnvironmentPtr> all = caller.engine.environments().list(caller.owner);
+std::vector<EnvironmentPtr> visible_among(const Caller& caller, std::vector<EnvironmentPtr> all) {
   std::erase_if(all, [&](const EnvironmentPtr& one) {
     return caller.project && one->plan.project != caller.project->id;
   });
   return all;
+}
+
+std::vector<EnvironmentPtr> visible_to(const Caller& caller) {
+  return visible_among(caller, caller.engine.environments().list(caller.owner));
 }
 
 EnvironmentPtr environment_of(Use& use) {
@@ -107,7 +110,9 @@ Task<Result> create(Use& use) {
 
 Task<Result> list(Use& use) {
   std::string text;
-  for (const EnvironmentPtr& one : visible_to(use.caller))
+  const std::vector<EnvironmentPtr> all =
+      co_await use.caller.engine.environments().list_everywhere(use.caller.owner);
+  for (const EnvironmentPtr& one : visible_among(use.caller, all))
     text +=
         fmt::format("{}: {}, from the blueprint {}\n", one->record.name, one->state(), one->plan.blueprint);
   co_return Result{.text = text.empty() ? "There is no environment yet. `env_create` makes one." : text};

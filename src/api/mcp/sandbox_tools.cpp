@@ -28,8 +28,7 @@ std::string default_name(const Caller& caller) {
   return caller.project ? caller.project->sandbox : kDefaultOfKey;
 }
 
-std::vector<SandboxPtr> visible_to(const Caller& caller, bool even_unfinished = false) {
-  std::vector<SandboxPtr> all = caller.engine.list(caller.owner, even_unfinished);
+std::vector<SandboxPtr> visible_among(const Caller& caller, std::vector<SandboxPtr> all) {
   std::erase_if(all, [&](const SandboxPtr& sandbox) {
     if (!caller.project) return sandbox->settings().throwaway;
     const std::string id = label_of(*sandbox, kProject);
@@ -38,6 +37,10 @@ std::vector<SandboxPtr> visible_to(const Caller& caller, bool even_unfinished = 
     return id != caller.project->id && !is_lent;
   });
   return all;
+}
+
+std::vector<SandboxPtr> visible_to(const Caller& caller, bool even_unfinished = false) {
+  return visible_among(caller, caller.engine.list(caller.owner, even_unfinished));
 }
 
 std::string full_name(const Caller& caller, const std::string& given) {
@@ -120,10 +123,12 @@ std::string describe(const Caller& caller, const engine::Sandbox& sandbox) {
   for (const gateway::Rule& rule : settings.network.all_rules()) hosts.push_back(rule.text());
   for (const std::string& secret : settings.network.secrets)
     hosts.push_back("the hosts of the secret $" + secret);
+  const auto standing = caller.engine.roaming().standing(sandbox);
   std::string text =
       fmt::format("{}{}: {}, {}, image {}, directory {}, may reach {}\n", sandbox.record().name,
-                  sandbox.record().name == default_name(caller) ? " (default)" : "", sandbox.state(),
-                  footing_of(sandbox), settings.image ? settings.image->name : "host", settings.directory,
+                  sandbox.record().name == default_name(caller) ? " (default)" : "",
+                  standing && standing->is_away ? standing->state : sandbox.state(), footing_of(sandbox),
+                  settings.image ? settings.image->name : "host", settings.directory,
                   hosts.empty() ? "no host" : join(hosts, ", ").substr(0, 2000));
   for (const store::JobRecord& job : sandbox.journal().running_jobs())
     text +=
@@ -144,7 +149,8 @@ Task<Result> create(Use& use) {
 
 Task<Result> list(Use& use) {
   std::string text;
-  for (const SandboxPtr& sandbox : visible_to(use.caller)) text += describe(use.caller, *sandbox);
+  const std::vector<SandboxPtr> all = co_await use.caller.engine.list_everywhere(use.caller.owner);
+  for (const SandboxPtr& sandbox : visible_among(use.caller, all)) text += describe(use.caller, *sandbox);
   co_return Result{.text = text.empty() ? "There is no sandbox yet. The first `run` makes one." : text};
 }
 

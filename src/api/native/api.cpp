@@ -74,7 +74,8 @@ const std::vector<Route>& all_routes() {
     for (const auto& group :
          {job_routes(), sandbox_routes(), file_routes(), history_routes(), project_routes(), image_routes(),
           network_routes(), service_routes(), credential_routes(), state_routes(), agent_routes(),
-          sleep_routes(), blueprint_routes(), environment_routes(), replay_routes(), metrics_routes()}) {
+          sleep_routes(), blueprint_routes(), environment_routes(), replay_routes(), metrics_routes(),
+          bucket_routes()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

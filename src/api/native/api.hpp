@@ -10,6 +10,10 @@
 #include "engine/engine.hpp"
 #include "http/server.hpp"
 
+namespace cubby::fleet {
+class Node;
+}
+
 namespace cubby::api {
 
 // What the API needs from the program that serves it.
@@ -20,6 +24,7 @@ struct DaemonHooks {
   // Has the APIs served on loopback too, now and after a restart, and returns the URL.
   std::function<std::string()> listen_on_loopback;
   std::function<std::string()> e2b_domain;
+  fleet::Node* node = nullptr;
 };
 
 struct Call : RoutedCall {
@@ -63,7 +68,14 @@ std::vector<Route> blueprint_routes();
 std::vector<Route> environment_routes();
 std::vector<Route> replay_routes();
 std::vector<Route> metrics_routes();
+std::vector<Route> bucket_routes();
 const std::vector<Route>& all_routes();
+
+// For `sync` in a request for a checkpoint: the first before it is made, and the second afterwards.
+void check_can_sync(const Call& call);
+Task<> sync_checkpoint(const Call& call, engine::Name name, std::string checkpoint);
+// Of a list, if the bucket may not have answered for it.
+void warn_of_gaps(const Call& call);
 
 class NativeApi final : public http::Handler {
  public:

@@ -25,7 +25,17 @@ std::string list_view(const std::vector<EnvironmentPtr>& environments) {
 }
 
 Task<> list(Call& call) {
-  co_await call.reply(200, list_view(call.engine.environments().list(call.owner)));
+  Json views = Json::array();
+  for (const EnvironmentPtr& environment : co_await call.engine.environments().list_everywhere(call.owner)) {
+    Json& services = views.emplace_back(environment_view(*environment))["services"];
+    for (std::size_t at = 0; at < services.size(); ++at) {
+      const engine::SandboxPtr& sandbox = environment->members[at].sandbox;
+      const auto standing = sandbox ? call.engine.roaming().standing(*sandbox) : std::nullopt;
+      if (standing && standing->is_away) services[at]["state"] = standing->state;
+    }
+  }
+  warn_of_gaps(call);
+  co_await call.reply(200, line(views));
 }
 
 Task<> get(Call& call) {
@@ -102,10 +112,15 @@ Task<> make_checkpoint(Call& call) {
   JsonInput json = co_await call.read_json();
   const std::string label = read_label(json);
   const bool with_memory = json.flag("memory");
+  const bool syncs = json.flag("sync");
   json.expect_no_more();
   const EnvironmentPtr environment = environment_of(call);
+  if (syncs) check_can_sync(call);
   const EnvironmentCheckpoint checkpoint =
       co_await engine::make_checkpoint(call.engine.environments(), environment, label, with_memory);
+  const engine::Name name{
+      .kind = engine::Name::Kind::environment, .owner = call.owner, .name = environment->record.name};
+  if (syncs) co_await sync_checkpoint(call, name, checkpoint.id);
   co_await call.reply(201, line(environment_checkpoint_view(*environment, checkpoint)));
 }
 

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/past.hpp"
 #include "engine/transfer.hpp"
+#include "fleet/summary.hpp"
 #include "sandbox/recording.hpp"
 
 namespace cubby::api {
@@ -29,10 +30,15 @@ Task<> make_checkpoint(Call& call) {
   JsonInput json = co_await call.read_json();
   std::string label = read_label(json);
   const bool with_memory = json.flag("memory");
+  const bool syncs = json.flag("sync");
   json.expect_no_more();
   const engine::SandboxPtr sandbox = call.sandbox();
+  if (syncs) check_can_sync(call);
+  if (syncs && !fleet::travels(*sandbox))
+    fail(Errc::invalid_argument, "a throwaway sandbox is never uploaded");
   if (call.is_inside()) co_await sandbox->check_allowance();
   const store::Checkpoint checkpoint = co_await sandbox->checkpoint(std::move(label), with_memory);
+  if (syncs) co_await sync_checkpoint(call, fleet::name_of(*sandbox), checkpoint.id);
   co_await call.reply(201, checkpoint_view(*sandbox, checkpoint));
 }
 

@@ -5,6 +5,7 @@
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
+#include "fleet/node.hpp"
 
 namespace cubby::api {
 namespace {
@@ -74,6 +75,26 @@ void add_pools(Exposition& out, const std::vector<engine::Pools::PoolPtr>& pools
   each([](const auto& pool) { return pool.misses; });
 }
 
+void add_bucket(Exposition& out, fleet::Node& node) {
+  const std::shared_ptr<fleet::Remote> remote = node.remote();
+  const bucket::S3::Counts& counts = remote->bucket().s3().counts();
+  const fleet::Remote::Backlog backlog = remote->backlog();
+  out.family("bucket_requests_total", "counter", "Requests to the bucket, with each new try.");
+  out.sample("", counts.requests.load());
+  out.family("bucket_failures_total", "counter", "Those of them that failed.");
+  out.sample("", counts.failures.load());
+  out.family("bucket_bytes_total", "counter", "Bytes of the bodies that went to and from the bucket.");
+  out.sample(R"(direction="sent")", counts.sent.load());
+  out.sample(R"(direction="received")", counts.received.load());
+  out.family("bucket_lag_seconds", "gauge", "The age of the oldest write that the bucket lacks.");
+  out.sample("", std::chrono::duration<double>(backlog.lag).count());
+  if (!node.is_in_fleet()) return;
+  out.family("fleet_nodes", "gauge", "Nodes that this one takes to be alive, with itself.");
+  out.sample("", node.members().size());
+  out.family("forwarded_requests_total", "counter", "Requests that another node was to serve.");
+  out.sample("", node.forwarded());
+}
+
 // Blocks.
 void add_usage(Exposition& out, const std::string& home,
                const std::multimap<isolation::Kind, std::shared_ptr<const isolation::Machine>>& machines) {
@@ -97,6 +118,7 @@ Task<> get_metrics(Call& call) {
   add_states(out, sandboxes);
   add_meters(out, call.engine.context());
   add_pools(out, call.engine.pools().list(std::nullopt));
+  if (call.daemon.node->has_remote()) add_bucket(out, *call.daemon.node);
   std::multimap<isolation::Kind, std::shared_ptr<const isolation::Machine>> machines;
   for (const engine::SandboxPtr& sandbox : sandboxes) {
     if (auto machine = sandbox->machine()) machines.emplace(sandbox->settings().tier(), std::move(machine));

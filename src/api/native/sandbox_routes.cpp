@@ -8,9 +8,10 @@ namespace {
 
 Task<> list_sandboxes(Call& call) {
   std::vector<std::string> views;
-  for (const engine::SandboxPtr& sandbox : call.engine.list(call.owner)) {
+  for (const engine::SandboxPtr& sandbox : co_await call.engine.list_everywhere(call.owner)) {
     views.push_back(sandbox_view(call.engine, *sandbox));
   }
+  warn_of_gaps(call);
   co_await call.reply(200, array_view(views));
 }
 

@@ -26,9 +26,14 @@ Json document_json(const Spaces::Name& name, const sandbox::Document& document) 
 
 Task<> list_spaces(Call& call) {
   Json views = Json::array();
-  for (const std::string& space : call.engine.spaces().names(call.owner)) {
+  std::vector<std::string> spaces =
+      (co_await call.engine.roaming().absent(call.owner, engine::Name::Kind::space)).spaces;
+  std::ranges::copy(call.engine.spaces().names(call.owner), std::back_inserter(spaces));
+  std::ranges::sort(spaces);
+  const std::vector<engine::SandboxPtr> all = co_await call.engine.list_everywhere(call.owner);
+  for (const std::string& space : spaces) {
     Json& sandboxes = views.emplace_back(Json{{"space", space}})["sandboxes"] = Json::array();
-    for (const engine::SandboxPtr& sandbox : call.engine.list(call.owner)) {
+    for (const engine::SandboxPtr& sandbox : all) {
       if (sandbox->settings().space == space) sandboxes.push_back(sandbox->record().name);
     }
   }
@@ -77,17 +82,18 @@ Task<> remove_document(Call& call) {
   co_await call.reply_done();
 }
 
-Json volume_json(const Call& call, const store::VolumeRecord& volume) {
+Json volume_json(const store::VolumeRecord& volume, const std::vector<engine::SandboxPtr>& sandboxes) {
   return {{"name", volume.name},
           {"id", volume.id},
           {"created", format_time(volume.created)},
-          {"sandboxes", call.engine.users_of(volume)}};
+          {"sandboxes", engine::users_of(volume, sandboxes)}};
 }
 
 Task<> list_volumes(Call& call) {
   Json views = Json::array();
-  for (const store::VolumeRecord& volume : call.engine.volumes().list(call.owner))
-    views.push_back(volume_json(call, volume));
+  const std::vector<engine::SandboxPtr> sandboxes = co_await call.engine.list_everywhere(call.owner);
+  for (const store::VolumeRecord& volume : co_await call.engine.volumes_everywhere(call.owner))
+    views.push_back(volume_json(volume, sandboxes));
   co_await call.reply(200, line(views));
 }
 
@@ -95,8 +101,9 @@ Task<> create_volume(Call& call) {
   JsonInput json = co_await call.read_json();
   const std::string name = json.require("name").string();
   json.expect_no_more();
-  const store::VolumeRecord volume = co_await call.engine.volumes().create(call.owner, name);
-  co_await call.reply(201, line(volume_json(call, volume)));
+  const store::VolumeRecord volume = co_await call.engine.create_volume(call.owner, name);
+  const Json view = volume_json(volume, {});
+  co_await call.reply(201, line(view));
 }
 
 Task<> remove_volume(Call& call) {

@@ -24,6 +24,23 @@ Json limits_view(const isolation::Limits& limits) {
           {"disk", or_null(limits.disk)}};
 }
 
+void put_standing(Json& view, const std::optional<engine::Standing>& standing) {
+  view["remote"] = nullptr;
+  if (!standing) return;
+  const WallTime now = wall_now();
+  view["remote"] = {
+      {"node", text_or_null(standing->node)},
+      {"epoch", standing->epoch},
+      {"here", !standing->is_away},
+      {"lag_ms", standing->behind_since ? std::max(now - *standing->behind_since, Millis(1)).count() : 0},
+      {"problem", text_or_null(standing->problem)}};
+  if (!standing->is_away) return;
+  view.update({{"state", standing->state},
+               {"checkpoint", standing->checkpoint},
+               {"running_jobs", standing->running_jobs},
+               {"expires", standing->expiry ? Json(format_time(*standing->expiry)) : Json()}});
+}
+
 const char* disk_enforcement(const isolation::Capabilities& capabilities) {
   return capabilities.disk_quota ? "quota" : "watchdog";
 }
@@ -137,6 +154,7 @@ std::string sandbox_view(const engine::Engine& engine, const engine::Sandbox& sa
             {"rootless", capabilities.rootless},
             {"single_id", !capabilities.single_id.empty()}};
   put_network(view, engine, sandbox);
+  put_standing(view, engine.roaming().standing(sandbox));
   return line(view);
 }
 

@@ -363,6 +363,7 @@ Task<EnvironmentPtr> Creation::run() {
   if (old && old->record.name == name && !old->plan.failure.empty() &&
       (request_.project.empty() || old->plan.project == request_.project))
     co_await all_.remove(old);
+  const Roaming::Use reserved = co_await all_.reserve(order_.owner, name);
   order_.feed->keep_going();
   all_.admit(environment_);
   order_.feed->on_cancel = [&] { environment_->interrupt("the creation was called off"); };

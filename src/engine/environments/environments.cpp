@@ -117,34 +117,64 @@ void Environment::check_whole() const {
          record.name, plan.restoring);
 }
 
+EnvironmentPtr Environments::decode(store::EnvironmentRecord record) {
+  auto stored = wire::decode<StoredPlan>(std::exchange(record.plan, {}));
+  auto environment = std::make_shared<Environment>();
+  environment->record = std::move(record);
+  environment->plan = std::move(stored.plan);
+  environment->is_whole = true;
+  for (ServicePlan& service : stored.services) environment->members.push_back({.plan = std::move(service)});
+  return environment;
+}
+
+store::EnvironmentRecord Environments::encode(const Environment& environment) {
+  StoredPlan stored{.plan = environment.plan};
+  for (const Member& member : environment.members) stored.services.push_back(member.plan);
+  store::EnvironmentRecord record = environment.record;
+  record.plan = wire::encode(stored);
+  return record;
+}
+
+EnvironmentPtr Environments::open(store::EnvironmentRecord record) {
+  EnvironmentPtr environment = decode(std::move(record));
+  environment->documents = engine_.vault().objects().pin(environment->record.documents);
+  environment->mocks = engine_.vault().objects().pin(environment->record.mocks);
+  return environment;
+}
+
+void Environments::resume(const EnvironmentPtr& environment) {
+  if (engine_.keys().is_revoked(environment->record.owner)) return revoke(environment->record.owner);
+  for (const Member& member : environment->members) publish_shares(member);
+  environment->is_settling = !environment->plan.restoring.empty();
+  if (environment->is_settling) tasks_.spawn("finishing a restore", finish_restore(*this, environment));
+}
+
 void Environments::recover(std::vector<store::EnvironmentRecord> records) {
-  for (store::EnvironmentRecord& record : records) {
-    auto stored = wire::decode<StoredPlan>(std::exchange(record.plan, {}));
-    const auto environment = std::make_shared<Environment>();
-    environment->documents = engine_.vault().objects().pin(record.documents);
-    environment->mocks = engine_.vault().objects().pin(record.mocks);
-    environment->record = std::move(record);
-    environment->plan = std::move(stored.plan);
-    environment->is_whole = true;
-    for (ServicePlan& service : stored.services) environment->members.push_back({.plan = std::move(service)});
-    admit(environment);
-  }
+  for (store::EnvironmentRecord& record : records) admit(open(std::move(record)));
   for (const SandboxPtr& sandbox : engine_.all()) {
     const gateway::Peers& peers = sandbox->settings().network.peers;
     if (has(peers.environment)) by_id_[peers.environment]->get(peers.own_name).sandbox = sandbox;
     if (sandbox->settings().is_member() && !has(peers.environment)) engine_.discard(sandbox);
   }
-  for (const auto& [id, environment] : by_id_) {
-    if (engine_.keys().is_revoked(environment->record.owner)) {
-      revoke(environment->record.owner);
-      continue;
-    }
-    for (const Member& member : environment->members) publish_shares(member);
-    environment->is_settling = !environment->plan.restoring.empty();
-    if (environment->is_settling) tasks_.spawn("finishing a restore", finish_restore(*this, environment));
-  }
+  for (const auto& [id, environment] : by_id_) resume(environment);
   is_recovered_ = true;
   recovered_.notify();
+}
+
+Task<> Environments::adopt(store::EnvironmentRecord record, std::vector<store::SandboxRecord> services,
+                           std::function<void(store::Catalog&)> enroll) {
+  const EnvironmentPtr environment = open(std::move(record));
+  check_free(environment->record.owner, environment->record.name);
+  const std::vector<SandboxPtr> sandboxes = co_await engine_.adopt(std::move(services), std::move(enroll));
+  for (const SandboxPtr& sandbox : sandboxes)
+    environment->get(sandbox->settings().network.peers.own_name).sandbox = sandbox;
+  admit(environment);
+  resume(environment);
+}
+
+Task<Roaming::Use> Environments::reserve(std::string owner, std::string name) const {
+  check_free(owner, name);
+  return engine_.roaming().reserve({.kind = Name::Kind::environment, .owner = owner, .name = name});
 }
 
 void Environments::stop() {
@@ -181,6 +211,14 @@ std::vector<EnvironmentPtr> Environments::list(const std::string& owner) const {
     if (has(at->second->record.id)) found.push_back(at->second);
   }
   return found;
+}
+
+Task<std::vector<EnvironmentPtr>> Environments::list_everywhere(std::string owner) const {
+  std::vector<EnvironmentPtr> found =
+      (co_await engine_.roaming().absent(owner, Name::Kind::environment)).environments;
+  std::ranges::copy(list(owner), std::back_inserter(found));
+  std::ranges::sort(found, {}, [](const EnvironmentPtr& one) { return one->record.name; });
+  co_return found;
 }
 
 void Environments::check_free(const std::string& owner, const std::string& name) const {
@@ -224,12 +262,9 @@ Task<> Environments::save(EnvironmentPtr environment, std::vector<store::Environ
 Task<> Environments::save_all(std::vector<Saving> savings, std::function<void(store::Catalog&)> also) {
   std::vector<store::EnvironmentRecord> records;
   for (const auto& [environment, added] : savings) {
-    StoredPlan stored{.plan = environment->plan};
-    for (const Member& member : environment->members) stored.services.push_back(member.plan);
     // Its time to live counts from when it can be used.
     if (!environment->is_whole) environment->record.created = wall_now();
-    store::EnvironmentRecord& record = records.emplace_back(environment->record);
-    record.plan = wire::encode(stored);
+    store::EnvironmentRecord& record = records.emplace_back(encode(*environment));
     record.documents = environment->documents.hash();
     record.mocks = environment->mocks.hash();
   }

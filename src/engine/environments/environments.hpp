@@ -20,6 +20,12 @@ class Environments {
 
   // Call it once the sandboxes have been recovered.
   void recover(std::vector<store::EnvironmentRecord> records);
+  // With no sandboxes, and known to nobody.
+  static EnvironmentPtr decode(store::EnvironmentRecord record);
+  static store::EnvironmentRecord encode(const Environment& environment);
+  // One that another home had. `enroll` puts it and its services in the catalog, on its thread.
+  Task<> adopt(store::EnvironmentRecord record, std::vector<store::SandboxRecord> services,
+               std::function<void(store::Catalog&)> enroll);
   // Interrupts all that is under way, and refuses more.
   void stop();
   Task<> shut_down();
@@ -29,9 +35,15 @@ class Environments {
   // Null if there is none.
   EnvironmentPtr find(const std::string& owner, const std::string& name) const;
   std::vector<EnvironmentPtr> list(const std::string& owner) const;
+  // With those that are not on this node.
+  Task<std::vector<EnvironmentPtr>> list_everywhere(std::string owner) const;
+  // Of every owner, by id.
+  const std::map<std::string, EnvironmentPtr>& all() const { return by_id_; }
   bool has(const std::string& id) const { return by_id_.contains(id); }
 
   void check_free(const std::string& owner, const std::string& name) const;
+  // Throws unless that name is free, here and elsewhere.
+  Task<Roaming::Use> reserve(std::string owner, std::string name) const;
   // Takes the name for one that is about to start, and gives its mocks their servers.
   void admit(const EnvironmentPtr& environment);
   // Durable, and one change with `also`. It needs the environment's turn.
@@ -62,6 +74,8 @@ class Environments {
   std::map<std::pair<store::Hash, std::string>, std::weak_ptr<const mock::Spec>>& specs() { return specs_; }
 
  private:
+  EnvironmentPtr open(store::EnvironmentRecord record);
+  void resume(const EnvironmentPtr& environment);
   void publish_shares(const Member& member);
   Task<> unshare_mocks(EnvironmentPtr environment);
   void start_clock(const EnvironmentPtr& environment);

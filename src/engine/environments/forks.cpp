@@ -202,7 +202,10 @@ void Forking::interrupt(const std::string& reason) {
 Task<std::vector<EnvironmentPtr>> fork_environment(Environments& all, build::Order order,
                                                    EnvironmentPtr parent, ForkRequest request) {
   if (request.ttl && request.ttl->count() <= 0) fail(Errc::invalid_argument, "the ttl must be 1ms or more");
-  for (const std::string& name : request.names) all.check_free(parent->record.owner, name);
+  std::vector<Roaming::Use> reserved;
+  reserved.reserve(request.names.size());
+  for (const std::string& name : request.names)
+    reserved.push_back(co_await all.reserve(parent->record.owner, name));
   Forking forking(all, std::move(parent), std::move(request));
   co_await forking.prepare();
   order.feed->keep_going();

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "cubby.metadata" . | nindent 2 }}
+data:
+  config.yaml: |
+    {{- include "cubby.config" . | nindent 4 }}

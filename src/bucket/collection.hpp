@@ -1,0 +1,23 @@
+// Frees the packs that no head names, while writers and other collectors go on.
+//
+// One run condemns a pack, in the ledger. A run that begins a grace period later deletes it, if it still
+// finds no head that names it. Writers read the ledger four times in a grace period, so by then none can be
+// about to name it.
+#pragma once
+
+#include "bucket/bucket.hpp"
+
+namespace cubby::bucket {
+
+struct Collected {
+  std::uint64_t heads = 0;
+  std::uint64_t kept = 0;  // these three count packs
+  std::uint64_t condemned = 0;
+  std::uint64_t deleted = 0;
+  Millis grace{};
+};
+
+// Blocks. If a head cannot be read, it throws and frees nothing.
+Collected collect(Bucket& bucket);
+
+}  // namespace cubby::bucket

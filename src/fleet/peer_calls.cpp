@@ -1,0 +1,198 @@
+// What nodes ask of each other, and how one hands over all that it has.
+#include <sys/socket.h>
+
+#include "async/tcp.hpp"
+#include "async/together.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "fleet/node.hpp"
+
+namespace cubby::fleet {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kLanes = 8;
+constexpr auto kDrainPatience = 10min;
+// For the Service to stop sending clients here.
+constexpr auto kLinger = 2s;
+
+Task<> note_answer(Task<std::string> asking, std::string node, std::map<std::string, std::string>& answers) {
+  try {
+    std::string answer = co_await std::move(asking);
+    answers[node] = std::move(answer);
+  } catch (const Error&) {
+    co_return;  // the bucket speaks for it
+  }
+}
+
+Task<> admit_visitor(gateway::Ingress& ingress, http::Exchange& exchange, std::string from) {
+  std::array<int, 2> ends{};
+  check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "admit a visitor");
+  Stream ours{Fd(ends[0])};
+  ingress.adopt(Fd(ends[1]), from.empty() ? "unknown" : from);
+  http::Connection* const connection = co_await exchange.switch_protocols("cubby-visit");
+  Traffic traffic;
+  co_await tunnel(connection->stream, ours, traffic);
+}
+
+}  // namespace
+
+std::vector<Member> Node::peers() {
+  std::vector<Member> found;
+  if (!members_) return found;
+  for (const auto& [node, member] : members_->others()) {
+    if (member.is_alive && member.link) found.push_back(member);
+  }
+  return found;
+}
+
+std::vector<Member> Node::members() {
+  std::vector<Member> found = peers();
+  if (members_) found.push_back({.node = id_, .is_ready = is_ready(), .load = load()});
+  return found;
+}
+
+Task<std::map<std::string, std::string>> Node::ask_all(std::string operation, std::string body,
+                                                       Millis patience) {
+  std::map<std::string, std::string> answers;
+  std::vector<Task<>> calls;
+  for (const Member& member : stopping_ ? std::vector<Member>() : peers())
+    calls.push_back(note_answer(link().call(member, operation, body, patience), member.node, answers));
+  co_await together(std::move(calls));
+  co_return answers;
+}
+
+Task<> Node::tell_peers() {
+  co_await ask_all("refresh", "", 40s);
+}
+
+Task<std::string> Node::serve_call(std::string operation, std::string body) {
+  if (operation == "ping") co_return id_;
+  const SessionPtr held = session();
+  Remote& remote = held->remote;
+  if (operation == "refresh") {
+    co_await held->credentials.refresh();
+    co_await held->assets.refresh();
+    co_return "";
+  }
+  if (operation == "has") {
+    const auto question = wire::decode<Question>(body);
+    const std::optional<Name> by_id = remote.name_with_id(question.id);
+    const bool has_id = by_id && remote.is_here(*by_id) &&
+                        (question.name.owner.empty() || by_id->owner == question.name.owner);
+    co_return has_id || remote.is_here(question.name) ? "yes" : "";
+  }
+  const auto name = wire::decode<Name>(body);
+  if (operation == "list") co_return own_sightings(name.owner, name.kind);
+  if (operation == "release") {
+    co_await remote.leave(name, /*only_if_idle=*/true);
+  } else if (operation == "settle") {
+    // Unless it is still being made.
+    const HoldingPtr holding = remote.find(name);
+    if (holding && holding->uses == 0 && !remote.is_here(name)) co_await sync(name);
+  } else if (operation == "wake") {
+    const Errand errand{.subjects = {{.name = name}}, .hops = 1};
+    const Route found = co_await route(errand);
+    if (const Member* member = found.line && members_ ? members_->find(found.node) : nullptr)
+      co_return co_await link().call(*member, operation, body, kDrainPatience);
+    for (const SandboxPtr& sandbox : sandboxes_of(engine_, name)) {
+      if (!sandbox->settings().is_paused) co_await sandbox->start();
+    }
+  } else {
+    fail(Errc::unsupported, "node {} does not know the call {}", id_, in_quotes(operation));
+  }
+  co_return "";
+}
+
+Task<> Node::answer(http::Exchange& exchange) {
+  const std::string operation = exchange.head().target.substr(Link::kCalls.size());
+  std::string body = co_await exchange.read_all(1_MiB);
+  if (operation == "visit")
+    co_return co_await admit_visitor(engine_.ingress(), exchange, wire::decode<Question>(body).from);
+  unsigned status = 200;
+  try {
+    body = co_await serve_call(operation, std::move(body));
+  } catch (const Error& error) {
+    status = 500;
+    body = fmt::format("{} {}", to_string(error.code()), error.what());
+  }
+  co_await exchange.respond(status, "application/octet-stream", std::move(body));
+}
+
+engine::Roaming::Use Node::count_request() {
+  ++requests_;
+  return {this, [](Node* node) {
+            if (--node->requests_ == 0 && node->is_draining_) node->changed_.notify();
+          }};
+}
+
+// Its processes go on without waiting for a request.
+Task<> Node::offer(Name name) {
+  const Errand errand{.subjects = {{.name = name}}};
+  try {
+    if (peers().empty()) co_return;
+    const Route found = co_await route(errand);
+    if (const Member* member = found.line && members_ ? members_->find(found.node) : nullptr)
+      co_await link().call(*member, "wake", wire::encode(name), kDrainPatience);
+  } catch (const Error& error) {
+    log::info("{} wakes when it is next used: {}", name.text(), error.what());
+  }
+}
+
+Task<> Node::hand_over(SessionPtr session, Name name, Clock::time_point deadline) {
+  const HoldingPtr holding = session->remote.find(name);
+  while (holding && holding->uses > 0 && Clock::now() < deadline && !stopping_)
+    co_await holding->settled.wait_until(deadline);
+  const auto has_work = [](const SandboxPtr& sandbox) {
+    return sandbox->is_running() && !sandbox->is_frozen() && !sandbox->recorder().is_alone();
+  };
+  const bool was_at_work = std::ranges::any_of(sandboxes_of(engine_, name), has_work);
+  const bool has_needs = !summarize(engine_, name).needs.empty();
+  co_await session->remote.leave(name, /*only_if_idle=*/false);
+  if (was_at_work && has_needs) unwoken_.push_back(name);
+  if (was_at_work && !has_needs) offers_.spawn("handing a sandbox over", offer(name));
+}
+
+Task<> Node::drain(Millis patience) {
+  if (!members_)
+    fail(Errc::conflict,
+         "this daemon is in no fleet; `cubby daemon stop` hibernates its sandboxes and uploads them");
+  const SessionPtr held = session();
+  const auto turn = co_await draining_.enter();
+  is_draining_ = true;
+  co_await attempt(members_->refresh());
+  const auto began = Clock::now();
+  for (std::exception_ptr failure;;) {
+    // What a sandbox needs goes after it, and those that are in use go last.
+    std::multimap<std::pair<bool, bool>, Name> left;
+    held->remote.sweep();
+    for (const auto& [name, holding] : held->remote.holdings()) {
+      const std::vector<SandboxPtr> sandboxes = sandboxes_of(engine_, name);
+      if (held->remote.is_here(name) &&
+          std::ranges::all_of(sandboxes, [](const SandboxPtr& one) { return travels(*one); }))
+        left.emplace(std::pair(name.kind >= Kind::volume, holding->uses > 0), name);
+    }
+    if (left.empty() && (requests_ == 0 || Clock::now() > began + patience)) break;
+    if (failure && (stopping_ || Clock::now() > began + kDrainPatience)) std::rethrow_exception(failure);
+    const bool are_needs = !left.empty() && left.begin()->first.first;
+    const auto take_a_lane = [&]() -> Task<> {
+      while (!left.empty() && left.begin()->first.first == are_needs)
+        co_await hand_over(held, left.extract(left.begin()).mapped(), began + patience);
+    };
+    const bool was_empty = left.empty();
+    std::vector<Task<>> lanes;
+    while (lanes.size() < kLanes) lanes.push_back(take_a_lane());
+    failure = co_await attempt(together(std::move(lanes)));
+    if (failure || was_empty) co_await changed_.wait_until(Clock::now() + 200ms);
+    if (!was_empty && !are_needs) continue;
+    for (const Name& name : std::exchange(unwoken_, {})) offers_.spawn("handing a sandbox over", offer(name));
+  }
+  co_await held->remote.flush();
+  co_await settle();
+  co_await offers_.join();
+  is_drained_ = true;
+  for (Condition never; Clock::now() < began + kLinger;) co_await never.wait_until(began + kLinger);
+}
+
+}  // namespace cubby::fleet

@@ -1,0 +1,252 @@
+"""Several daemons as one: any answers for all, and one's sandboxes outlive it."""
+
+import contextlib
+import json
+import os
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from clients import Clients
+from fleets import Fleet, client_of
+from kubernetes import ControlPlane
+from support import Box, eventually, write
+from test_bucket import caught_up, lose_host
+from test_memory import Resident
+
+TRUSTING = "key_isolation: container"
+
+
+@pytest.fixture(scope="session")
+def plane(store, scratch):
+    with contextlib.closing(ControlPlane(store.world, scratch / "kubernetes")) as made:
+        yield made
+
+
+@pytest.fixture
+def fleet(plane, nodes, workdir):
+    return Fleet(plane, nodes, workdir)
+
+
+def test_any_node_answers_for_every_sandbox(fleet, store, workdir):
+    first, second = fleet.grow(2, TRUSTING)
+    token = first("key", "create", "team", "--max-sandboxes", "4").stdout.strip()
+    clients = [client_of(node, token) for node in (second, first)]
+    write(workdir, {"project/file": "copied\n"})
+    Box(clients[0], "copied", "--copy", str(workdir / "project"))
+    for name in "abc":
+        Box(clients[0], name).sh(f"echo {name} > file")
+    assert "quota" in clients[1]("create", "d", code=1).stderr
+    assert len({fleet.holder(name, clients[0]).id for name in ("copied", *"abc")}) == 2
+    for client in clients:
+        assert client.names() == ["a", "b", "c", "copied"]
+        for name in "abc":
+            box = Box.existing(client, client.json("inspect", name)["id"])
+            assert box.sh("cat file -", input="x" * 3_000_000) == f"{name}\n" + "x" * 3_000_000
+        assert Box.existing(client, "copied").sh("cat file") == "copied\n"
+    assert first.names() == []
+    assert "there is no sandbox" in first("inspect", clients[0].json("inspect", "a")["id"], code=1).stderr
+
+    for client, other in (clients, reversed(clients)):
+        client("rm", "a")
+        assert "a" not in other.names()
+        other("create", "a")
+    box = Box.existing(clients[0], "b")
+    box.sh("echo shared > index.html")
+    clients[1]("service", "add", "b", "web", "--port", "80", "--", "python3", "-m", "http.server", "80")
+    url = clients[1]("share", "b", "80").stdout.strip()
+    for node in fleet.nodes:
+        way = ["--connect-to", f"::{node.address}:7080"]
+        assert store.world.curl(*way, url) == (200, "shared\n")
+        assert store.world.curl(*way, url.partition("?")[0])[0] == 403
+        with client_of(node, token).popen("forward", "b", "0:80", "--json") as forward:
+            port = json.loads(forward.stdout.readline())["address"].rpartition(":")[2]
+            assert store.world.curl(f"http://127.0.0.1:{port}/") == (200, "shared\n")
+            forward.terminate()
+
+        def tool(name, node=node, **arguments):
+            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+            request = [
+                "-H",
+                f"Authorization: Bearer {token}",
+                "-d",
+                json.dumps(call),
+                f"http://{node.address}:7443/mcp",
+            ]
+            return json.loads(store.world.curl(*request)[1])["result"]["content"][0]["text"]
+
+        assert "shared" in tool("run", sandbox="b", command="cat index.html")
+        assert tool("list").count(": running") == 4
+
+    second("key", "rm", "team", "--purge")
+    for client in clients:
+        assert "revoked" in client("ls", code=1).stderr
+    eventually(lambda: not first.processes("python3") and not second.processes("python3"), "its sandboxes to go")
+    token = first("key", "create", "team").stdout.strip()
+    eventually(lambda: client_of(second, token).names() == [], "them to be gone")
+
+
+def test_names_are_unique_and_what_must_be_together_is(fleet):
+    pair = fleet.grow(2)
+    with ThreadPoolExecutor(2) as threads:
+        for lap in range(5):
+            results = threads.map(lambda node, lap=lap: node("create", f"box-{lap}", code=None).returncode, pair)
+            assert sorted(results) == [0, 1]
+            write = ["state", "put", f"space-{lap}", "key", "--if-version", "0"]
+            assert sorted(threads.map(lambda node, w=write: node(*w, input="x", code=None).returncode, pair)) == [0, 1]
+    first, second = pair
+    assert len(first.json("state ls")) == 5
+    for node, volume in zip(pair, ("one", "two"), strict=True):
+        node("volume", "create", volume)
+        fleet.other_than(node)("run", "--volume", f"{volume}:/v", "--", "sh", "-c", f"echo {volume} > /v/file")
+    assert "already" in second("volume", "create", "one", code=1).stderr
+    both = ["--volume", "one:/one", "--volume", "two:/two"]
+    Box(second, "holder", "--volume", "one:/v")
+    Box(first, "busy", "--volume", "two:/v")
+    assert "one node at a time" in first("create", "both", *both, code=1).stderr
+    assert "is mounted" in first("volume", "rm", "two", code=1).stderr
+    first("stop", "busy")
+    assert Box(second, "both", *both).sh("cat /one/file /two/file") == "one\ntwo\n"
+    assert Box.existing(second, "busy").sh("cat /v/file") == "two\n"
+    assert {fleet.holder(name).id for name in ("holder", "both", "busy")} == {first.id}
+    assert [volume["sandboxes"] for volume in second.json("volume ls")] == [["both", "holder"], ["both", "busy"]]
+
+
+def test_secrets_images_and_pools_are_the_fleets_and_new_sandboxes_go_where_there_is_room(fleet, workdir, needs):
+    needs("busybox")
+    first, second = fleet.grow(2, capacity=3)
+    assert (first.home / "authority").read_bytes() == (second.home / "authority").read_bytes()
+    first("secret", "set", "TOKEN", "--host", "api.test", input="value")
+    assert [secret["name"] for secret in second.json("secret ls")] == ["TOKEN"]
+    first.on_host("mkdir -p root/bin; cp /bin/busybox root/bin; tar -C root -cf root.tar .", workdir)
+    second("image", "import", str(workdir / "root.tar"), "small:1")
+    assert [image["name"] for image in first.json("image ls")] == ["small:1"]
+    (warm,) = [node for node in fleet.nodes if list((node.home / "layers").glob("*/bin"))]
+    cold = fleet.other_than(warm)
+    eventually(lambda: cold.json("run", "--image", "small:1", "--", "busybox", "true"), "a run")
+    lease = ["get", "lease", warm.pod, "-o", "jsonpath={.metadata.annotations.cubby-load}"]
+    eventually(lambda: json.loads(fleet.plane.kubectl(*lease))["layers"], "its layers to be told")
+    for node in (warm, warm, warm):
+        assert node.json("create", f"on-{os.urandom(4).hex()}", "--image", "small:1")["remote"]["node"] == warm.id
+    for name in "abc":
+        assert warm.json("create", name, "--image", "small:1")["remote"]["node"] == cold.id
+    assert "has room" in warm("create", "d", code=1).stderr
+
+    first("rm", *first.names())
+    eventually(lambda: all(node["has_room"] for one in fleet.nodes for node in one.json("fleet ls")), "room")
+    Box(first, "source").sh("echo pooled > file")
+    second("pool", "set", "ready", "--from", "source", "--size", "1")
+    for node in fleet.nodes:
+        eventually(lambda node=node: node.json("pool ls")[0]["ready"] == 1, "each node's copy")
+        assert node("run", "--pool", "ready", "--", "cat", "file").stdout == "pooled\n"
+    first("pool", "rm", "ready")
+    assert second.json("pool ls") == []
+
+
+@pytest.mark.usefixtures("needs_memory")
+def test_a_node_hands_over_its_sandboxes_while_they_are_in_use(fleet, store):
+    (old,) = fleet.grow(1)
+    old("volume", "create", "data")
+    box = Box(old, "box", "--volume", "data:/data", "--state", "notes")
+    resident = Resident(box)
+    old("state", "put", "notes", "plan", input="kept")
+    Box(old, "counter")
+    (new,) = fleet.grow(1)
+    counter = Box.existing(new, "counter")
+    with ThreadPoolExecutor(1) as threads, box.popen("echo begun; sleep 2; echo ended | tee /data/file") as slow:
+        counting = threads.submit(lambda: [counter.sh(f"echo {number} >> log") for number in range(150)])
+        slow.stdout.readline()
+        old("fleet", "drain")
+        assert (slow.stdout.read(), slow.wait()) == (b"ended\n", 0)
+        counting.result()
+    assert store.world.curl(f"http://{old.address}:7445/readyz")[0] == 503
+    assert store.world.curl(f"http://{old.address}:7445/healthz") == (200, "ok\n")
+    assert "cubby_fleet_nodes 2" in store.world.curl(f"http://{new.address}:7445/metrics")[1]
+    assert store.world.curl(f"http://{new.address}:7445/v1/sandboxes")[0] == 404
+    assert new.processes("python3")
+    assert old.json("create", "late")["remote"]["node"] == new.id
+    old("daemon", "stop")
+    resident.expect_step(2, Box.existing(new, "box"))
+    assert counter.sh("cat log").split() == list(map(str, range(150)))
+    assert new("exec", "box", "--", "cat", "/data/file").stdout == "ended\n"
+    assert new("state", "get", "notes", "plan").stdout == "kept"
+    assert new.names() == ["box", "counter", "late"]
+    eventually(lambda: len(new.json("fleet ls")) == 1, "the Lease to be given up")
+
+
+def test_a_sandbox_resumes_elsewhere_when_its_node_dies_or_only_seems_to(fleet):
+    fleet.grow(3)
+    Box(fleet.nodes[0], "box").sh("echo one > file")
+    dead = fleet.holder("box")
+    caught_up(dead)
+    lose_host(dead)
+    fleet.nodes.remove(dead)
+    assert fleet.nodes[0].names() == ["box"]
+    assert Box.existing(fleet.nodes[0], "box").sh("cat file; echo two >> file") == "one\n"
+
+    paused = fleet.holder("box")
+    other = fleet.other_than(paused)
+    caught_up(paused)
+    paused.front.fail("down")
+    Box.existing(paused, "box").sh("echo stale >> file")
+    with paused.daemon_paused():
+        eventually(lambda: len(other.json("fleet ls")) == 1, "the Lease to run out")
+        assert Box.existing(other, "box").sh("echo three >> file; cat file") == "one\ntwo\nthree\n"
+        paused.front.fail(None)
+    (fork,) = eventually(lambda: [name for name in other.names() if name != "box"], "the fork")
+    assert Box.existing(paused, "box").sh("cat file") == "one\ntwo\nthree\n"
+    assert Box.existing(other, fork).sh("cat file") == "one\ntwo\nstale\n"
+
+
+def test_a_fleet_works_on_without_its_bucket_and_lists_what_is_only_there(fleet):
+    first, second = fleet.grow(2, evict_after="1s")
+    Box(first, "idle").sh("echo kept > file")
+    first("stop", "idle")
+    eventually(lambda: second.json("inspect", "idle")["remote"]["node"] is None, "it to leave")
+    assert [(one["name"], one["state"]) for one in second.json("ls")] == [("idle", "stopped")]
+    for node in fleet.nodes:
+        node.front.fail("down")
+    for name in "abc":
+        Box(first, name).sh("echo made > file")
+        assert Box.existing(second, name).sh("cat file") == "made\n"
+    listed = second("ls", "--quiet")
+    assert (listed.stdout.split(), "may lack" in listed.stderr) == (["a", "b", "c"], True)
+    assert "no answer" in first("exec", "idle", "--", "true", code=125).stderr
+    for node in fleet.nodes:
+        node.front.fail(None)
+    assert Box.existing(first, "idle").sh("cat file") == "kept\n"
+
+
+def test_only_who_has_the_key_gets_onto_the_link(fleet, store, workdir):
+    (node,) = fleet.grow(1)
+    Box(node, "box")
+    (workdir / "other").write_bytes(os.urandom(32))
+    stranger = fleet.add(key=workdir / "other", lease="40s")
+    node("checkpoint", "box", "--sync")
+    with stranger.popen("exec", "box", "--", "touch", "reached") as client:
+        with pytest.raises(subprocess.TimeoutExpired):
+            client.wait(2)
+        client.kill()
+    assert Box.existing(node, "box").sh("ls") == ""
+    assert (
+        store.world.curl("-H", "Cubby-Origin: AAVsb2NhbAAAAQ==", f"http://{node.address}:7443/v1/sandboxes")[0] == 401
+    )
+    assert store.world.curl(f"http://{node.address}:7444/fleet/ping")[0] == 0
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with store.world.connect(7444, node.address) as connection, pytest.raises(ssl.SSLError):
+        context.wrap_socket(connection)
+
+
+@pytest.mark.parametrize("scenario", ["life", "commands", "files", "volumes"])
+def test_the_python_sdk_works_through_a_node_that_has_no_sandbox(fleet, store, workdir, scenario):
+    fleet.add()
+    door = fleet.add(capacity=0)
+    fleet.grow(0)
+    (workdir / "sdk").mkdir()
+    sdk = Clients(store.world, workdir / "sdk")
+    sdk.env |= door.json("e2b env")
+    sdk.python("e2b_client.py", scenario)
+    assert not door.processes("cubby-guest")[1:]
