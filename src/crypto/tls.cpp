@@ -78,7 +78,9 @@ Task<> shake_hands(Stream& stream, std::unique_ptr<Layer> layer) {
     if (!co_await stream.ready_after(progress)) fail(Errc::unavailable, "the TLS handshake was not finished");
     progress = layer->shake_hands();
   }
-  if (const long verdict = SSL_get_verify_result(layer->ssl()); verdict != X509_V_OK) {
+  // No session is ever kept, so one that counts as reused is that of a shared key, and has no certificate.
+  if (const long verdict = SSL_get_verify_result(layer->ssl());
+      verdict != X509_V_OK && SSL_session_reused(layer->ssl()) == 0) {
     fail(Errc::permission_denied, "its certificate is not trusted: {}",
          X509_verify_cert_error_string(verdict));
   }

@@ -27,7 +27,8 @@ void read_lease(const json& lease, Pod& pod) {
   const json& spec = lease.at("spec");
   const json load = json::parse(lease.at("metadata").at("annotations").at(kLoad).get<std::string>());
   pod.load = {.running = load.at("running"),
-              .has_room = load.at("room"),
+              .capacity = load.at("capacity"),
+              .has_memory = load.at("memory"),
               .is_draining = load.at("draining"),
               .layers = load.at("layers")};
   pod.renewed = spec.at("renewTime");
@@ -72,7 +73,8 @@ std::string Kubernetes::call(const std::string& method, const std::string& path,
 
 void Kubernetes::renew(const std::string& node, const Load& load) {
   const json said{{"running", load.running},
-                  {"room", load.has_room},
+                  {"capacity", load.capacity},
+                  {"memory", load.has_memory},
                   {"draining", load.is_draining},
                   {"layers", load.layers}};
   json metadata{{"name", settings_.pod},

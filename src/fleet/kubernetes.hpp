@@ -12,9 +12,12 @@ namespace cubby::fleet {
 // What a node tells the others of itself.
 struct Load {
   std::uint64_t running = 0;
-  bool has_room = true;
+  std::uint64_t capacity = 0;
+  bool has_memory = true;
   bool is_draining = false;
   std::set<std::string> layers;  // the starts of those trees' hashes
+
+  bool has_room() const { return running < capacity && has_memory; }
 };
 
 struct Pod {

@@ -67,8 +67,8 @@ Load Node::load() const {
   Load own{.is_draining = is_draining_};
   for (const SandboxPtr& sandbox : engine_.all())
     own.running += sandbox->is_running() && sandbox->settings().pool.empty() ? 1 : 0;
-  own.has_room =
-      (!settings_.fleet || own.running < settings_.fleet->capacity) && available_memory() > kLeastMemory;
+  own.capacity = settings_.fleet ? settings_.fleet->capacity : 0;
+  own.has_memory = available_memory() > kLeastMemory;
   if (!session_) return own;
   for (const store::Hash& tree : session_->assets.trees()) {
     if (own.layers.size() < kMaxLayers && engine_.vault().layers().has(tree))
@@ -79,23 +79,28 @@ Load Node::load() const {
 
 // The node for something that is on none. Empty for this one.
 std::string Node::place(const Errand& errand) {
-  if (!members_ || (errand.hops > 0 && !is_draining_)) return "";
+  if (!members_) return "";
   Member own{.node = id_, .is_ready = true, .load = load()};
+  // Another node has chosen this one, by what it last heard.
+  if (errand.hops > 0 && !is_draining_ && (own.load.has_room() || !errand.affinity.empty())) return "";
   std::vector<Member*> all{&own};
   for (auto& [node, member] : members_->others()) all.push_back(&member);
   std::erase_if(all,
                 [](const Member* one) { return !one->is_alive || !one->is_ready || one->load.is_draining; });
   if (all.empty()) throw NotYet("this node is draining, and no other is ready");
-  if (errand.affinity.empty()) std::erase_if(all, [](const Member* one) { return !one->load.has_room; });
-  if (all.empty()) fail(Errc::no_space, "no node of the fleet has room for another sandbox");
+  // Whatever belongs with other requests goes where they do, if that node takes sandboxes at all.
+  std::erase_if(all, [&](const Member* one) {
+    return errand.affinity.empty() ? !one->load.has_room() : one->load.capacity == 0;
+  });
+  if (all.empty() || (errand.hops > kMaxHops / 2 && !is_draining_))
+    fail(Errc::no_space, "no node of the fleet has room for another sandbox");
   Member& chosen = **std::ranges::min_element(all, {}, [&](const Member* one) -> std::uint64_t {
     if (!errand.affinity.empty()) return store::Hash::of(one->node + errand.affinity).number();
     return one->load.running +
            (errand.tree && !one->load.layers.contains(short_name(errand.tree)) ? kWorthOfLayers : 0);
   });
   // Until it next says so itself.
-  if (errand.affinity.empty() && ++chosen.load.running >= settings_.fleet->capacity)
-    chosen.load.has_room = false;  // NOLINT(bugprone-unchecked-optional-access): it has members
+  if (errand.is_new) ++chosen.load.running;
   return &chosen == &own ? "" : chosen.node;
 }
 
@@ -248,7 +253,7 @@ Task<bool> Node::try_subject(SessionPtr session, Subject subject, const Errand& 
         name.name);
     co_return false;
   }
-  if ((head.trees.empty() && name.kind != Kind::space) ||
+  if ((head.trees.empty() && name.kind != Kind::space && holder == Holder::nobody) ||
       (head.expiry_ms != 0 && WallTime(Millis(head.expiry_ms)) < wall_now()))
     co_return false;
   if (errand.only_looks) {

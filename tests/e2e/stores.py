@@ -65,6 +65,7 @@ class Store:
         (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
         (directory / "iam.json").write_text(json.dumps(self.roles()))
         options = f"-dir=/tmp -ip=127.0.0.1 -s3 -s3.ip.bind={PRIVATE} -s3.config=s3.json -s3.iam.config=iam.json"
+        options += " -master.peers=none"
         options += " -s3.port.iceberg=0 -volume.max=100 -master.volumeSizeLimitMB=1000 -volume.minFreeSpace=100MiB"
         self.server = Apart(world, directory, f"exec {tool('seaweedfs/bin/weed')} server {options}")
         self.server.until(lambda: self.call("PUT", "/ready", os.urandom(9000))[0] == 201, "SeaweedFS")

@@ -61,8 +61,8 @@ def test_any_node_answers_for_every_sandbox(fleet, store, workdir):
         way = ["--connect-to", f"::{node.address}:7080"]
         assert store.world.curl(*way, url) == (200, "shared\n")
         assert store.world.curl(*way, url.partition("?")[0])[0] == 403
-        with client_of(node, token).popen("forward", "b", "0:80", "--json") as forward:
-            port = json.loads(forward.stdout.readline())["address"].rpartition(":")[2]
+        with client_of(node, token).popen("forward", "b", "0:80", text=True) as forward:
+            port = forward.stdout.readline().strip().rpartition(":")[2]
             assert store.world.curl(f"http://127.0.0.1:{port}/") == (200, "shared\n")
             forward.terminate()
 
@@ -243,8 +243,7 @@ def test_only_who_has_the_key_gets_onto_the_link(fleet, store, workdir):
 @pytest.mark.parametrize("scenario", ["life", "commands", "files", "volumes"])
 def test_the_python_sdk_works_through_a_node_that_has_no_sandbox(fleet, store, workdir, scenario):
     fleet.add()
-    door = fleet.add(capacity=0)
-    fleet.grow(0)
+    (door,) = fleet.grow(1, capacity=0)
     (workdir / "sdk").mkdir()
     sdk = Clients(store.world, workdir / "sdk")
     sdk.env |= door.json("e2b env")

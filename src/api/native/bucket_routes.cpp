@@ -143,7 +143,7 @@ Task<> list_nodes(Call& call) {
                      {"ready", member.is_ready && !member.load.is_draining},
                      {"draining", member.load.is_draining},
                      {"running_sandboxes", member.load.running},
-                     {"has_room", member.load.has_room}});
+                     {"has_room", member.load.has_room()}});
   }
   return call.reply(200, line(views));
 }
