@@ -10,6 +10,7 @@
 namespace cubby::api {
 namespace {
 
+using namespace std::chrono_literals;
 using Api = Origin::Api;
 
 // Only the link heeds it.
@@ -67,7 +68,24 @@ Task<> pass_on(http::Exchange& exchange, Origin origin, const fleet::Route& rout
   }
 }
 
+Task<> share_changes(fleet::Node& node, http::Exchange& exchange, fleet::Commons::Group group, Api api) {
+  // An image may take long to reach every node, and E2B's clients do not wait.
+  const Millis patience = group == fleet::Commons::Group::assets && api == Api::native ? 30min : 45s;
+  const bool is_shared = co_await node.settle(group, patience);
+  if (is_shared || exchange.has_begun()) co_return;
+  exchange.add_header(
+      "Cubby-Warning",
+      percent_encode("the bucket lacks this change so far, and so may the other nodes; `cubby "
+                     "remote status` says why"));
+}
+
 }  // namespace
+
+Dispatcher::Dispatcher(engine::Engine& engine, fleet::Node& node, Apis apis)
+    : engine_(engine), node_(node), apis_(apis) {
+  node_.listen([&mcp = apis_.mcp](const std::string& call) { mcp.cancel(call); });
+  apis_.mcp.tell_by([&node](std::string call) { return node.announce(std::move(call)); });
+}
 
 std::shared_ptr<http::Handler> Dispatcher::local_handler() {
   return std::make_shared<LocalHandler>(*this);
@@ -82,6 +100,10 @@ Task<> Dispatcher::refuse(http::Exchange& exchange, std::exception_ptr error, bo
 }
 
 Task<> Dispatcher::serve(http::Exchange& exchange, Origin origin) {
+  if (node_.is_in_fleet() && !node_.has_remote()) {
+    exchange.end_connection();
+    fail(Errc::unavailable, "this node is stopping; try again");
+  }
   return node_.has_remote() ? serve_somewhere(exchange, std::move(origin))
                             : serve_here(exchange, std::move(origin));
 }
@@ -109,11 +131,17 @@ Task<> Dispatcher::serve_parked(http::Exchange& exchange, const Purpose& purpose
 Task<> Dispatcher::serve_somewhere(http::Exchange& exchange, Origin origin) {
   // Its client's next connection goes to a node that stays.
   if (node_.is_in_fleet() && !node_.is_ready()) exchange.end_connection();
+  if (origin.hops > 0 && origin.api != Api::e2b) engine_.keys().rights_of(origin.owner);
   Purpose purpose;
-  if (origin.api == Api::native) purpose = co_await purpose_of_native(engine_, exchange, origin.owner);
+  if (origin.api == Api::native)
+    purpose = co_await purpose_of_native(engine_, exchange, origin.owner, node_.is_in_fleet());
   if (origin.api == Api::mcp) purpose = co_await purpose_of_mcp(exchange, origin.owner);
-  if (origin.api == Api::e2b) purpose = co_await purpose_of_e2b(engine_, exchange, origin.domain);
-  if (purpose.changes_commons && node_.is_in_fleet()) exchange.end_after([this] { return node_.settle(); });
+  if (origin.api == Api::e2b) purpose = co_await purpose_of_e2b(engine_, exchange, origin.domain, searches_);
+  if (purpose.changes && node_.is_in_fleet()) {
+    exchange.end_after([this, &exchange, group = *purpose.changes, api = origin.api] {
+      return share_changes(node_, exchange, group, api);
+    });
+  }
   fleet::Errand& errand = purpose.errand;
   if (errand.subjects.empty() && errand.needs.empty() && !errand.is_new && errand.affinity.empty())
     co_return co_await serve_here(exchange, std::move(origin));

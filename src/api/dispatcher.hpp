@@ -34,8 +34,7 @@ class Dispatcher {
     e2b::Api& e2b;
   };
 
-  Dispatcher(engine::Engine& engine, fleet::Node& node, Apis apis)
-      : engine_(engine), node_(node), apis_(apis) {}
+  Dispatcher(engine::Engine& engine, fleet::Node& node, Apis apis);
 
   Task<> serve(http::Exchange& exchange, Origin origin);
   Task<> refuse(http::Exchange& exchange, std::exception_ptr error, bool is_for_e2b) const;
@@ -52,6 +51,7 @@ class Dispatcher {
   engine::Engine& engine_;
   fleet::Node& node_;
   Apis apis_;
+  Turnstile searches_;
 };
 
 }  // namespace cubby::api

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/e2b/ports.hpp"
+#include "api/mcp/over_http.hpp"
 #include "document/json.hpp"
 #include "wire/stream_frames.hpp"
 
@@ -13,6 +14,7 @@ using fleet::Errand;
 using fleet::Kind;
 using fleet::Subject;
 using Look = Purpose::Look;
+using Group = fleet::Commons::Group;
 using nlohmann::json;
 
 constexpr std::size_t kMaxNeeds = 64;
@@ -111,6 +113,12 @@ void read_tool_call(Purpose& purpose, const json& message, const std::string& fi
   if (is_project) errand.affinity = purpose.owner;
 }
 
+// E2B's API has only the sandboxes that it made, and only by their ids.
+bool is_lent(const fleet::Summary& summary, const std::string& id) {
+  return summary.name.kind == Kind::sandbox && summary.id == id && !summary.sandboxes.empty() &&
+         sandbox::from_stored(summary.sandboxes[0].settings).lease;
+}
+
 Look look_of(const std::string& method, bool is_the_thing_itself) {
   if (!is_the_thing_itself) return Look::none;
   if (method == "DELETE") return Look::remove;
@@ -119,9 +127,11 @@ Look look_of(const std::string& method, bool is_the_thing_itself) {
 
 }  // namespace
 
-Task<Purpose> purpose_of_native(engine::Engine& engine, http::Exchange& exchange, std::string owner) {
+Task<Purpose> purpose_of_native(engine::Engine& engine, http::Exchange& exchange, std::string owner,
+                                bool is_in_fleet) {
   const std::string& method = exchange.head().method;
-  std::vector<std::string> path = http::Request(exchange.head()).path;
+  const http::Request request(exchange.head());
+  std::vector<std::string> path = request.path;
   const std::size_t size = path.size();
   path.resize(std::max<std::size_t>(size, 5));
   const std::string& group = path[1];
@@ -136,21 +146,21 @@ Task<Purpose> purpose_of_native(engine::Engine& engine, http::Exchange& exchange
     need_space(errand, owner, path[2]);
   } else if ((group == "state" || group == "volumes") && size > 2) {
     errand.subjects.push_back(Subject::named(group == "state" ? Kind::space : Kind::volume, owner, path[2]));
-  } else if (group == "remote" && path[4] == "push") {
+  } else if (group == "remote" && (path[4] == "push" || (path[4] == "pull" && is_in_fleet))) {
     errand.subjects.push_back(Subject::named(engine::parse_kind(path[2]), owner, path[3]));
-    errand.only_looks = true;
+    errand.only_looks = path[4] == "push";
     purpose.explains = false;
-  } else if (method == "POST" && (group == "sandboxes" || group == "run")) {
-    read_creation(engine, purpose, co_await peek_request(exchange), group == "run");
-  } else if (method == "POST" && (group == "environments" || group == "import" || group == "repeat")) {
+  } else if (method == "POST" && (group == "sandboxes" || group == "run" || group == "repeat")) {
+    read_creation(engine, purpose, co_await peek_request(exchange), group != "sandboxes");
+  } else if (method == "POST" && (group == "environments" || group == "import")) {
     errand.is_new = true;
     if (group != "import") {
       const std::string body = co_await peek_request(exchange);
       if (uses_caches(body) || body.size() >= kMaxJsonSize) errand.affinity = owner;
     }
   } else if (method == "POST" && group == "mcp") {
-    const json request = parse(co_await peek_request(exchange));
-    read_tool_call(purpose, parse(text(request, "message")), text(member(request, "project"), "sandbox"),
+    const json sent = parse(co_await peek_request(exchange, mcp::kMaxProjectMessage));
+    read_tool_call(purpose, parse(text(sent, "message")), text(member(sent, "project"), "sandbox"),
                    /*is_project=*/true);
     purpose.explains = false;
   } else if (method == "PUT" && group == "pools") {
@@ -159,9 +169,16 @@ Task<Purpose> purpose_of_native(engine::Engine& engine, http::Exchange& exchange
   } else if (group == "copies" || group == "dependencies" ||
              (method == "POST" && (group == "images" || path[2] == "interpreter"))) {
     errand.affinity = owner;
+    const RoutedCall call{.exchange = exchange, .request = request};
+    if (const auto near = call.query("near")) {
+      const auto [kind, name] = cut(*near, '/');
+      errand.subjects.push_back(Subject::named(engine::parse_kind(kind), owner, name));
+    }
   }
-  purpose.changes_commons = method != "GET" && (group == "keys" || group == "secrets" || group == "images" ||
-                                                group == "pools" || group == "e2b");
+  if (method == "GET") co_return purpose;
+  if (group == "keys" || group == "secrets" || (group == "e2b" && size == 2))
+    purpose.changes = Group::credentials;
+  if (group == "images" || group == "pools" || path[2] == "interpreter") purpose.changes = Group::assets;
   co_return purpose;
 }
 
@@ -172,12 +189,17 @@ Task<Purpose> purpose_of_mcp(http::Exchange& exchange, std::string owner) {
   co_return purpose;
 }
 
-Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, std::string domain) {
+Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, std::string domain,
+                             Turnstile& searches) {
   const http::Head& head = exchange.head();
   Purpose purpose;
   Errand& errand = purpose.errand;
   if (const auto target = e2b::Target::of(head, domain)) {
     errand.subjects.push_back({.id = target->sandbox});
+    errand.admits = [&engine, &exchange, wanted = *target](const fleet::Summary& summary) {
+      return is_lent(summary, wanted.sandbox) &&
+             e2b::would_admit(engine, exchange, wanted, sandbox::from_stored(summary.sandboxes[0].settings));
+    };
     co_return purpose;
   }
   const http::Request request(head);
@@ -187,7 +209,7 @@ Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, s
   const std::size_t size = path.size();
   path.resize(std::max<std::size_t>(size, 3));
   if (path[0] == "files" && call.query("signature")) {
-    if (std::string id = co_await e2b::signed_sandbox(engine, call); !id.empty())
+    if (std::string id = co_await e2b::signed_sandbox(engine, call, searches); !id.empty())
       errand.subjects.push_back({.id = std::move(id)});
     co_return purpose;
   }
@@ -198,6 +220,8 @@ Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, s
   if (size > 1 && (path[0] == "sandboxes" || path[0] == "volumes" || path[0] == "volumecontent")) {
     errand.subjects.push_back(
         Subject::named(path[0] == "sandboxes" ? Kind::sandbox : Kind::volume, purpose.owner, path[1]));
+    if (path[0] == "sandboxes")
+      errand.admits = [id = path[1]](const fleet::Summary& summary) { return is_lent(summary, id); };
     if (path[0] == "sandboxes" && size == 2 && head.method == "DELETE") purpose.look = Look::remove;
     purpose.writes_volume = path[0] == "volumecontent" && head.method != "GET";
   } else if (path[0] == "sandboxes" && head.method == "POST") {
@@ -208,9 +232,10 @@ Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, s
     need_volumes(errand, purpose.owner, member(wanted, "volumeMounts"));
   } else if (path[0] == "templates") {
     errand.affinity = purpose.owner;
+    errand.needs_room = false;  // a build is asked after where it began
   }
-  purpose.changes_commons =
-      path[0] == "templates" || path[2] == "snapshots" || (path[0] == "secrets" && head.method != "GET");
+  if (path[0] == "templates" || path[2] == "snapshots") purpose.changes = Group::assets;
+  if (path[0] == "secrets" && head.method != "GET") purpose.changes = Group::credentials;
   co_return purpose;
 }
 

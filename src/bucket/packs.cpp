@@ -43,8 +43,11 @@ std::shared_ptr<const Ledger> Packs::ledger() {
 
 bool Packs::may_name(PackId pack) {
   const std::uint64_t generation = ledger()->generation;
-  if (const std::scoped_lock lock(mutex_); barred_.contains(pack) || seen_.contains(pack))
-    return !barred_.contains(pack);
+  {
+    const std::scoped_lock lock(mutex_);
+    wanted_[pack] = wall_now();
+    if (barred_.contains(pack) || seen_.contains(pack)) return !barred_.contains(pack);
+  }
   if (s3_.size_of(key_of(pack)) != size_of(pack)) return false;
   const std::scoped_lock lock(mutex_);
   if (generation == ledger_->generation) seen_.insert(pack);
@@ -113,15 +116,19 @@ void Packs::add(PackId pack, std::uint64_t size, const PackIndex& index, std::ui
   const std::scoped_lock lock(mutex_);
   index_.add(in_index(pack), size, index.places(pack));
   sizes_[in_index(pack)] = size;
+  wanted_[pack] = wall_now();
   if (ledger_ && generation == ledger_->generation) seen_.insert(pack);
 }
 
 void Packs::forget_all_but(const std::set<PackId>& kept) {
+  const WallTime long_ago = wall_now() - Millis(ledger()->grace_ms);
   std::set<store::PackId> dropped;
   {
     const std::scoped_lock lock(mutex_);
+    std::erase_if(wanted_, [&](const auto& entry) { return entry.second < long_ago; });
     for (const auto& [pack, size] : sizes_) {
-      if (!kept.contains(static_cast<PackId>(pack))) dropped.insert(pack);
+      if (!kept.contains(static_cast<PackId>(pack)) && !wanted_.contains(static_cast<PackId>(pack)))
+        dropped.insert(pack);
     }
   }
   for (store::Hash after; !dropped.empty();) {

@@ -42,6 +42,7 @@ class Packs {
   void look_around();
   // `generation` is from before it was written.
   void add(PackId pack, std::uint64_t size, const PackIndex& index, std::uint64_t generation);
+  // Those that an upload may be about to name are kept too.
   void forget_all_but(const std::set<PackId>& kept);
 
  private:
@@ -53,7 +54,8 @@ class Packs {
   std::shared_ptr<const Ledger> ledger_;
   WallTime read_at_;
   std::set<PackId> barred_;
-  std::set<PackId> seen_;  // in this generation
+  std::set<PackId> seen_;              // in this generation
+  std::map<PackId, WallTime> wanted_;  // when an upload last had a use for each
 };
 
 }  // namespace cubby::bucket

@@ -100,7 +100,7 @@ std::string S3::url_of(const std::string& key) const {
 }
 
 bool S3::is_ailing() const {
-  return wall_now() - WallTime(Millis(failed_ms_)) < kAilsFor;
+  return failures_in_a_row_ > 1 && wall_now() - WallTime(Millis(failed_ms_)) < kAilsFor;
 }
 
 fetch::Response S3::try_once(const Call& call, const std::string& digest) {
@@ -158,10 +158,11 @@ fetch::Response S3::send(const Call& call) {
           response.is_success() || (std::ranges::count(call.expected, response.status) > 0 &&
                                     text_of(response.body, "Code") != "NoSuchBucket");
       if (!is_final || !is_expected) refuse(call, response);
-      if (std::chrono::steady_clock::now() - began < kQuickPatience) failed_ms_ = 0;
+      if (std::chrono::steady_clock::now() - began < kQuickPatience) failures_in_a_row_ = 0;
       return response;
     } catch (const Error& error) {
       ++counts_.failures;
+      ++failures_in_a_row_;
       failed_ms_ = to_epoch_ms(wall_now());
       const bool had_no_answer = dynamic_cast<const fetch::NoAnswer*>(&error) != nullptr;
       if ((is_final && !had_no_answer) || call.effort == Effort::quick || tries == kTries ||
@@ -238,17 +239,25 @@ void S3::put_parts(const std::string& key, std::string_view body) {
 }
 
 S3::Outcome S3::put_if(const std::string& key, std::string_view body, const std::string& tag, Effort effort) {
-  const fetch::Response response = send({.method = "PUT",
-                                         .key = key,
-                                         .headers = {condition_on(tag)},
-                                         .body = body,
-                                         .expected = {404, 409, 412},
-                                         .effort = effort});
-  if (response.is_success() && !response.header("etag").empty())
-    return {.tag = bare(response.header("etag"))};
+  std::exception_ptr unanswered;
+  try {
+    const fetch::Response response = send({.method = "PUT",
+                                           .key = key,
+                                           .headers = {condition_on(tag)},
+                                           .body = body,
+                                           .expected = {404, 409, 412},
+                                           .effort = effort});
+    if (response.is_success() && !response.header("etag").empty())
+      return {.tag = bare(response.header("etag"))};
+  } catch (const fetch::NoAnswer&) {
+    // Some stores keep the loser of a race waiting for seconds.
+    if (effort == Effort::full) throw;
+    unanswered = std::current_exception();
+  }
   // What is in the way may be an earlier try, whose answer was lost.
   std::optional<Object> there = get(key, effort);
   if (there && there->body == body) return {.tag = there->tag};
+  if (unanswered && there.value_or(Object()).tag == tag) std::rethrow_exception(unanswered);
   return {.instead = std::move(there)};
 }
 

@@ -52,7 +52,7 @@ class S3 {
   // As a user would name that object.
   std::string url_of(const std::string& key) const;
   const Counts& counts() const { return counts_; }
-  // Whether a call has failed lately, and none has gone well since. It does not block.
+  // Whether calls have kept failing lately. It does not block.
   bool is_ailing() const;
   void cancel() { client_.cancel(); }
 
@@ -98,6 +98,7 @@ class S3 {
   fetch::Client client_;
   Counts counts_;
   std::atomic<std::uint64_t> failed_ms_ = 0;
+  std::atomic<std::uint64_t> failures_in_a_row_ = 0;
 };
 
 }  // namespace cubby::bucket

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fs.hpp"
+#include "base/text.hpp"
 #include "cli/images.hpp"
 #include "cli/presets/preset.hpp"
 #include "cli/progress.hpp"
@@ -10,8 +11,9 @@
 namespace cubby::cli {
 namespace {
 
-Json ask(const Project& project, const Json& request) {
-  Connection connection("POST", "/v1/dependencies",
+Json ask(const Project& project, const Json& request, const std::string& near) {
+  Connection connection("POST",
+                        near.empty() ? "/v1/dependencies" : "/v1/dependencies?near=" + percent_encode(near),
                         fmt::format("Content-Type: {}\r\n{}", wire::kStreamMediaType, kAcceptsProgress));
   connection.add_frame(wire::FrameKind::request, request.dump());
   if (request.contains("archive")) upload_project(project, connection);
@@ -36,17 +38,17 @@ std::vector<std::string> installed_packages(const std::string& directory) {
   return patterns;
 }
 
-std::string install_dependencies(const Project& project, Json request) {
+std::string install_dependencies(const Project& project, Json request, const std::string& near) {
   // A preset is worked out by asking its index, which a cached run must not do.
   request["dry_run"] = true;
-  const Json known = ask(project, request);
+  const Json known = ask(project, request, near);
   if (known.at("id").is_string()) return known.at("id");
 
   request.erase("dry_run");
   if (request.contains("archive_key")) request.erase("archive");
   for (const std::string name : known.at("presets"))
     request["network"]["presets"][name] = expand_preset(name, {request.value("image", "host")});
-  return ask(project, request).at("id");
+  return ask(project, request, near).at("id");
 }
 
 }  // namespace cubby::cli

@@ -16,7 +16,7 @@ Json build_image(const Arguments& arguments);
 // What to leave out of a project so that its own installed packages do not cover those of --deps.
 std::vector<std::string> installed_packages(const std::string& directory);
 // Has the project's dependencies installed, and returns their id. `request` has what they are installed with,
-// and offers the project.
-std::string install_dependencies(const Project& project, Json request);
+// and offers the project. `near` is as in CopyOwner.
+std::string install_dependencies(const Project& project, Json request, const std::string& near);
 
 }  // namespace cubby::cli

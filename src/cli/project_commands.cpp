@@ -59,7 +59,7 @@ Connection Trip::send(const std::string& route, Json request) const {
   request.update({{"folder", bytes(project.directory)},
                   {"ignored", bytes(listing.ignored)},
                   {"included", bytes(listing.included)}});
-  const bool uploads = offer_project(listing, {}, request);
+  const bool uploads = offer_project(listing, {.near = "sandbox/" + sandbox}, request);
   Connection connection("POST", sandbox_target(sandbox) + route, stream_headers(/*wants_json=*/true));
   connection.add_frame(wire::FrameKind::request, request.dump());
   if (uploads) upload_project(project, connection);

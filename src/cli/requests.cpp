@@ -56,8 +56,17 @@ Project project_of(const Arguments& arguments) {
 }
 
 std::string copy_target(const std::string& key, const CopyOwner& owner) {
-  return fmt::format("/v1/copies/{}?user={}&image={}", key, percent_encode(owner.user),
-                     percent_encode(owner.image));
+  return fmt::format("/v1/copies/{}?user={}&image={}{}{}", key, percent_encode(owner.user),
+                     percent_encode(owner.image),
+                     owner.near.empty() ? "" : "&near=", percent_encode(owner.near));
+}
+
+CopyOwner owner_of_copy(const Arguments& arguments, const Json& sandbox) {
+  CopyOwner owner{.user = arguments.find("--user").value_or(""), .image = sandbox.value("image", "host")};
+  if (const auto space = arguments.find("--state")) owner.near = "space/" + *space;
+  if (arguments.has("--volume"))
+    owner.near = fmt::format("volume/{}", cut(arguments.all("--volume").at(0), ':').first);
+  return owner;
 }
 
 Json tools_request(const Arguments& arguments) {
@@ -84,8 +93,7 @@ void add_project(Json& request, const Arguments& arguments, Json tools) {
   request["project"] = {{"directory", bytes(real_path(project.directory))},
                         {"include", project.include},
                         {"exclude", project.exclude}};
-  const CopyOwner owner{.user = arguments.find("--user").value_or(""),
-                        .image = request.value("image", "host")};
+  const CopyOwner owner = owner_of_copy(arguments, request);
   offer_project(listing, owner, request);
   for (const std::string& note : listing.notes) say(note);
   if (!arguments.has("--deps")) return;
@@ -94,7 +102,8 @@ void add_project(Json& request, const Arguments& arguments, Json tools) {
     if (request.contains(key)) tools[key] = request[key];
   }
   if (!owner.user.empty()) tools["user"] = text(owner.user);
-  request["dependencies"] = in_context("--deps", [&] { return install_dependencies(project, tools); });
+  request["dependencies"] =
+      in_context("--deps", [&] { return install_dependencies(project, tools, owner.near); });
   if (request.contains("archive_key")) request.erase("archive");
 }
 
@@ -322,8 +331,7 @@ void send_project(const Arguments& arguments, const Json& sandbox, Connection& c
 void store_project(const Arguments& arguments, Json& sandbox) {
   if (sandbox.erase("archive") == 0) return;
   const std::string key = sandbox["archive_key"] = sandbox.value("archive_key", random_id());
-  Connection connection("PUT", copy_target(key, {.user = arguments.find("--user").value_or(""),
-                                                 .image = sandbox.value("image", "host")}));
+  Connection connection("PUT", copy_target(key, owner_of_copy(arguments, sandbox)));
   pack_project(project_of(arguments), [&](std::string_view part) {
     connection.add(part);
     connection.flush();

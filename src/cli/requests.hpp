@@ -37,6 +37,7 @@ Json job_request(const Arguments& arguments, const std::vector<std::string>& com
 struct CopyOwner {
   std::string user;  // or else the image's
   std::string image = "host";
+  std::string near;  // KIND/NAME: in a fleet, the copy is wanted on the node that has this
 };
 // Names the project in `request`. True if the daemon lacks it, and it must be uploaded after the request.
 bool offer_project(const ProjectListing& listing, const CopyOwner& owner, Json& request);

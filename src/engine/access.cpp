@@ -67,10 +67,11 @@ Task<> set_shares(Engine& engine, SandboxPtr sandbox, std::vector<ShareRecord> s
 }
 
 // What the last key of that name left must be within the new one's rights.
-void check_inheritance(Engine& engine, const store::KeyRecord& key) {
+void check_inheritance(Engine& engine, const store::KeyRecord& key,
+                       const std::vector<SandboxPtr>& sandboxes) {
   const Rights rights(&key);
   try {
-    for (const SandboxPtr& sandbox : engine.list(owner_of(key.name))) {
+    for (const SandboxPtr& sandbox : sandboxes) {
       sandbox::Settings settings = sandbox->settings();
       settings.limits.disk.reset();  // its default follows the free space
       rights.check_settings(settings, engine.default_limits());
@@ -82,6 +83,49 @@ void check_inheritance(Engine& engine, const store::KeyRecord& key) {
          "sandboxes and secrets with `cubby key rm {0} --purge`",
          key.name, error.what());
   }
+}
+
+// Needs the turn.
+Task<> revoke(Engine& engine, std::string name, bool purges) {
+  const store::KeyRecord* found = engine.keys().named(name);
+  if (found == nullptr || (found->is_revoked() && !purges)) {
+    fail(Errc::not_found, "there is no key called {}; `cubby key ls` lists them", in_quotes(name));
+  }
+  store::KeyRecord key = *found;
+  key.digest.clear();
+  co_await keep_key(engine, key);
+  const std::string owner = owner_of(name);
+  engine.keys().on_revoke(owner);
+  const std::vector<Pools::PoolPtr> pools = engine.pools().list(owner);
+  for (const Pools::PoolPtr& pool : pools) co_await engine.pools().remove(pool);
+  engine.environments().revoke(owner);
+  const std::vector<EnvironmentPtr> environments =
+      purges ? engine.environments().list(owner) : std::vector<EnvironmentPtr>();
+  for (const EnvironmentPtr& environment : environments) co_await engine.environments().remove(environment);
+  const std::vector<SandboxPtr> sandboxes = engine.list(owner);
+  for (const SandboxPtr& sandbox : sandboxes) engine.ingress().set_shares(sandbox->record().id, {});
+  for (const SandboxPtr& sandbox : sandboxes) {
+    co_await set_shares(engine, sandbox, std::vector<ShareRecord>());
+    Task<> ending = purges ? engine.remove(sandbox) : sandbox->stop();
+    co_await std::move(ending);
+  }
+  // One that is being made must not be finished for the key's successor.
+  const std::vector<SandboxPtr> latecomers = engine.list(owner, /*even_unfinished=*/true);
+  for (const SandboxPtr& sandbox : latecomers) co_await attempt(sandbox->stop());
+  if (!purges) co_return;
+  const std::vector<build::ImagePtr> images = engine.library().list(owner);
+  for (const build::ImagePtr& image : images) co_await engine.library().remove(image);
+  co_await engine.library().forget_steps(owner);
+  co_await engine.templates().remove(engine.templates().list(owner));
+  const std::vector<store::VolumeRecord> volumes = engine.volumes().list(owner);
+  for (const store::VolumeRecord& volume : volumes) co_await engine.remove_volume(volume);
+  const std::vector<std::string> spaces = engine.spaces().names(owner);
+  for (const std::string& space : spaces) {
+    const sandbox::Spaces::Name whole{owner, space};
+    co_await engine.spaces().rewind(whole, store::Pin());
+  }
+  const std::vector<store::SecretRecord> secrets = engine.keyring().secrets_of(owner);
+  for (const store::SecretRecord& secret : secrets) co_await forget_secret(engine, owner, secret.name);
 }
 
 }  // namespace
@@ -184,7 +228,8 @@ Task<std::string> create_key(Engine& engine, store::KeyRecord key) {
     fail(Errc::already_exists, "there is already a key called {0}; `cubby key rm {0}` revokes it", key.name);
   }
   settle_ceiling(key, Rule::Kind::internal);
-  check_inheritance(engine, key);
+  const std::vector<SandboxPtr> left = co_await engine.list_everywhere(owner_of(key.name));
+  check_inheritance(engine, key, left);
   std::string token = "cubby_" + random_hex(kTokenDigits);
   key.digest = crypto::digest(token);
   key.created = wall_now();
@@ -213,9 +258,11 @@ Task<std::string> provide_local_key(Engine& engine, std::optional<std::vector<st
 }
 
 Task<> adopt_key(Engine& engine, store::KeyRecord key) {
-  const bool revokes = key.is_revoked() && !engine.keys().is_revoked(owner_of(key.name));
-  if (revokes) co_await revoke_key(engine, key.name, /*purges=*/false);
   const auto turn = co_await engine.access_turn();
+  // Its successor may be the first that this node hears of a revocation.
+  const store::KeyRecord* old = engine.keys().named(key.name);
+  if (old != nullptr && !old->is_revoked() && old->digest != key.digest)
+    co_await revoke(engine, key.name, /*purges=*/false);
   co_await keep_key(engine, key);
 }
 
@@ -226,46 +273,13 @@ Task<> adopt_secret(Engine& engine, store::SecretRecord secret) {
 
 Task<> revoke_key(Engine& engine, std::string name, bool purges) {
   const auto turn = co_await engine.access_turn();
-  const store::KeyRecord* found = engine.keys().named(name);
-  if (found == nullptr || (found->is_revoked() && !purges)) {
-    fail(Errc::not_found, "there is no key called {}; `cubby key ls` lists them", in_quotes(name));
-  }
-  store::KeyRecord key = *found;
-  key.digest.clear();
-  co_await keep_key(engine, key);
-  const std::string owner = owner_of(name);
-  engine.keys().on_revoke(owner);
-  const std::vector<Pools::PoolPtr> pools = engine.pools().list(owner);
-  for (const Pools::PoolPtr& pool : pools) co_await engine.pools().remove(pool);
-  engine.environments().revoke(owner);
-  const std::vector<EnvironmentPtr> environments =
-      purges ? engine.environments().list(owner) : std::vector<EnvironmentPtr>();
-  for (const EnvironmentPtr& environment : environments) co_await engine.environments().remove(environment);
-  const std::vector<SandboxPtr> sandboxes = engine.list(owner);
-  for (const SandboxPtr& sandbox : sandboxes) engine.ingress().set_shares(sandbox->record().id, {});
-  for (const SandboxPtr& sandbox : sandboxes) {
-    co_await set_shares(engine, sandbox, std::vector<ShareRecord>());
-    Task<> ending = purges ? engine.remove(sandbox) : sandbox->stop();
-    co_await std::move(ending);
-  }
-  // One that is being made must not be finished for the key's successor.
-  const std::vector<SandboxPtr> latecomers = engine.list(owner, /*even_unfinished=*/true);
-  for (const SandboxPtr& sandbox : latecomers) co_await attempt(sandbox->stop());
-  if (!purges) co_return;
-  co_await engine.roaming().purge(owner);
-  const std::vector<build::ImagePtr> images = engine.library().list(owner);
-  for (const build::ImagePtr& image : images) co_await engine.library().remove(image);
-  co_await engine.library().forget_steps(owner);
-  co_await engine.templates().remove(engine.templates().list(owner));
-  const std::vector<store::VolumeRecord> volumes = engine.volumes().list(owner);
-  for (const store::VolumeRecord& volume : volumes) co_await engine.remove_volume(volume);
-  const std::vector<std::string> spaces = engine.spaces().names(owner);
-  for (const std::string& space : spaces) {
-    const sandbox::Spaces::Name whole{owner, space};
-    co_await engine.spaces().rewind(whole, store::Pin());
-  }
-  const std::vector<store::SecretRecord> secrets = engine.keyring().secrets_of(owner);
-  for (const store::SecretRecord& secret : secrets) co_await forget_secret(engine, owner, secret.name);
+  co_await revoke(engine, name, purges);
+  co_await engine.roaming().revoke(name, purges);
+}
+
+Task<> revoke_key_here(Engine& engine, std::string name, bool purges) {
+  const auto turn = co_await engine.access_turn();
+  co_await revoke(engine, name, purges);
 }
 
 }  // namespace cubby::engine

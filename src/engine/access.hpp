@@ -39,5 +39,7 @@ Task<> adopt_key(Engine& engine, store::KeyRecord key);
 Task<> adopt_secret(Engine& engine, store::SecretRecord secret);
 // Its sandboxes stop, and are no longer shared. They and all else that it has go only if it `purges`.
 Task<> revoke_key(Engine& engine, std::string name, bool purges);
+// The same, on this node alone.
+Task<> revoke_key_here(Engine& engine, std::string name, bool purges);
 
 }  // namespace cubby::engine

@@ -301,7 +301,9 @@ Task<> Engine::demolish(SandboxPtr sandbox) {
     demolished_.notify();
   }};
   if (sandbox->recorder().head().tree) upkeep_.request();
+  roaming_->on_removal(*sandbox);
   co_await sandbox->close();
+  roaming_->on_removal(*sandbox);
   co_await cleaners_.run([&] {
     remove_tree(output_logs_.get(), sandbox->record().id);
     remove_tree(directory_.get(), sandbox->record().files.directory);

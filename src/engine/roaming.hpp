@@ -61,8 +61,10 @@ class Roaming {
   virtual Task<Absent> absent(std::string /*owner*/, Name::Kind /*kind*/) { co_return Absent(); }
   // Nothing if it does not travel.
   virtual std::optional<Standing> standing(const sandbox::Sandbox& /*sandbox*/) { return std::nullopt; }
-  // Removes all that the owner has elsewhere.
-  virtual Task<> purge(std::string /*owner*/) { co_return; }
+  // It is being removed, and may have written to its volumes since anyone looked.
+  virtual void on_removal(const sandbox::Sandbox& /*sandbox*/) {}
+  // Does elsewhere what has been done here.
+  virtual Task<> revoke(std::string /*key*/, bool /*purges*/) { co_return; }
 };
 
 }  // namespace cubby::engine

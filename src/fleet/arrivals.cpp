@@ -63,6 +63,24 @@ void fit_to_this_machine(engine::Engine& engine, store::SandboxRecord& record,
   record.settings = sandbox::to_stored(settings);
 }
 
+bool is_clash(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return error.code() == Errc::already_exists;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+// A revocation ends the URLs of what is on a disk. Those of the rest end as it arrives.
+bool was_revoked_since(engine::Engine& engine, const std::string& owner, const bucket::Head& head) {
+  return engine.keys().is_revoked(owner) ||
+         std::ranges::any_of(engine.keys().all(), [&](const store::KeyRecord& key) {
+           return engine::owner_of(key.name) == owner && to_epoch_ms(key.created) > head.made_ms;
+         });
+}
+
 }  // namespace
 
 struct Remote::Arrival {
@@ -119,9 +137,13 @@ Task<> Remote::bring_needs(Arrival& arrival, Version version, Permit permit, boo
       const std::exception_ptr failure = co_await attempt(upload_in_turn(holding, asking));
       if (failure && is_here(need)) std::rethrow_exception(failure);
     }
-    if (is_here(need) || (need.kind == Kind::volume && (!there.is_there() || there.head.trees.empty())))
-      continue;
-    co_await take(need, there, permit, is_pulled, version);
+    if (is_here(need)) continue;
+    if (need.kind != Kind::volume || (there.is_there() && !there.head.trees.empty())) {
+      co_await take(need, there, permit, is_pulled, version);
+    } else if (there.is_there()) {
+      co_await permit(need, there);
+      co_await reserve(need, there);
+    }
   }
   for (const Contents::Sandbox& sandbox : arrival.load.contents.sandboxes) {
     const std::string& owner = sandbox.record.owner;
@@ -215,6 +237,7 @@ Task<std::vector<std::string>> Remote::take(Name name, Version version, Permit p
     co_await bring_needs(arrival, version, permit, is_pulled);
     for (Contents::Sandbox& sandbox : arrival.load.contents.sandboxes)
       fit_to_this_machine(engine_, sandbox.record, arrival.warnings);
+    if (was_revoked_since(engine_, name.owner, version.head)) arrival.load.contents.unshare();
 
     Summary summary = version.is_there() ? Summary::of(version) : Summary{.name = name};
     summary.is_active = summary.is_active || is_pulled;
@@ -247,8 +270,13 @@ Task<std::vector<std::string>> Remote::take(Name name, Version version, Permit p
     };
     for (const std::string& id : head.ids) by_id_[id] = name;
     if (const std::exception_ptr failure = co_await attempt(install(arrival.load, note))) {
-      holding->is_away = !is_here(name);
-      store(*holding);
+      // A namesake may have been made meanwhile, while the bucket was slow. It must not go over this head.
+      if (is_clash(failure)) {
+        forget(holding);
+      } else {
+        holding->is_away = !is_here(name);
+        store(*holding);
+      }
       touch(name);
       std::rethrow_exception(failure);
     }

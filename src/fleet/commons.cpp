@@ -236,10 +236,11 @@ Task<> Commons::keep_in_step() {
   }
 }
 
-Task<> Commons::settle(Clock::time_point deadline) {
+Task<bool> Commons::settle(Clock::time_point deadline) {
   while ((is_busy_ || has_changed_) && !remote_.bucket().s3().is_ailing() && !stopping_ &&
          Clock::now() < deadline)
     co_await changed_.wait_until(std::min(deadline, Clock::now() + 1s));
+  co_return !is_busy_ && !has_changed_ && problem_.empty();
 }
 
 }  // namespace cubby::fleet

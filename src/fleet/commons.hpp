@@ -26,9 +26,9 @@ class Commons {
   void on_bell();
   // Returns when this node has what the bucket has now.
   Task<> refresh();
-  // Returns when the bucket and the other nodes have this node's changes, or that has failed, or at the
-  // deadline.
-  Task<> settle(Clock::time_point deadline);
+  // Waits until the bucket and the other nodes have this node's changes. False if the bucket fails first, or
+  // at the deadline.
+  Task<bool> settle(Clock::time_point deadline);
   const std::string& problem() const { return problem_; }
   std::set<bucket::PackId> packs() const;
   std::set<store::Hash> trees() const;

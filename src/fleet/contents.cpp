@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "engine/environments/environments.hpp"
 #include "engine/transfer.hpp"
+#include "wire/codec.hpp"
 
 namespace cubby::fleet {
 
@@ -72,7 +73,23 @@ std::vector<std::pair<Hash, Hash>> Contents::trees() const {
   return found;
 }
 
+Hash Contents::latest() const {
+  std::string all = environment ? environment->mocks.hex() : "";
+  for (const Sandbox& sandbox : sandboxes) all += sandbox.history.empty() ? "" : sandbox.history.back().id;
+  for (const MockChange& change : mock_changes) all += wire::encode(change);
+  return Hash::of(all);
+}
+
+void Contents::unshare() {
+  for (Sandbox& sandbox : sandboxes) sandbox.shares.clear();
+  if (!environment) return;
+  const engine::EnvironmentPtr copy = engine::Environments::decode(*environment);
+  for (engine::Member& member : copy->members) member.plan.shares.clear();
+  environment = engine::Environments::encode(*copy);
+}
+
 void Contents::set_apart(const std::string& name) {
+  unshare();
   std::map<std::string, std::string> renamed;
   const std::string environment_id = environment ? random_id() : "";
   for (Sandbox& sandbox : sandboxes) {
@@ -89,7 +106,6 @@ void Contents::set_apart(const std::string& name) {
     record.name = environment ? fmt::format("{}/{}", name, cut(record.name, '/').second) : name;
     record.files = {};
     sandbox.first_id = std::exchange(record.id, random_id());
-    sandbox.shares.clear();
 
     for (Checkpoint& checkpoint : sandbox.history) {
       renamed[checkpoint.id] = random_id();
@@ -104,7 +120,6 @@ void Contents::set_apart(const std::string& name) {
   copy->plan.ttl_ms = 0;
   for (engine::Member& member : copy->members) {
     if (member.plan.is_mock()) member.plan.mock_id = random_id();
-    member.plan.shares.clear();
   }
   environment = engine::Environments::encode(*copy);
   for (store::EnvironmentCheckpoint& checkpoint : environment_history) {

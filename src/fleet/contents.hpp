@@ -35,6 +35,9 @@ struct Contents {
 
   // Each tree that it names, after one that is likely to be much the same and comes earlier.
   std::vector<std::pair<store::Hash, store::Hash>> trees() const;
+  // As in Summary.
+  store::Hash latest() const;
+  void unshare();
   // Makes it a stopped copy that has that name, ids of its own, and nothing that must be in one place.
   void set_apart(const std::string& name);
 };

@@ -42,7 +42,7 @@ bool has_more_than(const Summary& now, const store::Hash& parcel, const Version&
   if (now.name.kind == Kind::space)
     return now.documents.at(0).tree && now.documents[0].tree != then.documents.at(0).tree;
   if (now.name.kind == Kind::volume) return parcel != uploaded.head.trees[0];
-  return now.plan != then.plan ||
+  return now.plan != then.plan || now.latest != then.latest ||
          !std::ranges::equal(now.sandboxes, then.sandboxes, {}, &Summary::Sandbox::checkpoint,
                              &Summary::Sandbox::checkpoint);
 }
@@ -80,6 +80,8 @@ Task<> Remote::send_users_away(Name name, bool only_if_idle) {
            name.text(), user->record().name, node_);
     if (!travels(*user)) engine_.discard(user);
     const Name whole = name_of(*user);
+    // One that is on its way back has its own turn, and waits for this to end.
+    if (!is_here(whole)) continue;
     const std::exception_ptr failure = co_await attempt(leave(whole, only_if_idle));
     if (failure && is_here(whole)) std::rethrow_exception(failure);
   }
@@ -117,10 +119,17 @@ Task<> Remote::leave(Name name, bool only_if_idle) {
   }
   if (holding->version.head.trees.empty() && name.kind != Kind::space)
     fail(Errc::conflict, "{} is still being made", name.text());
+  // Without this note, the next daemon would take it to be removed.
+  Held away = *holding;
+  away.is_away = true;
+  const auto note = [&](store::Catalog& catalog) {
+    catalog.together([&] { catalog.holdings().put(key_of(name), wire::encode(away)); });
+  };
+  co_await engine_.with_catalog(note);
   holding->is_away = true;
-  store(*holding);
   if (const std::exception_ptr failure = co_await attempt(drop(name))) {
     holding->is_away = id_of(engine_, name).empty();
+    store(*holding);
     std::rethrow_exception(failure);
   }
   holding->packer = {};
@@ -179,8 +188,8 @@ Task<> Remote::lose(HoldingPtr holding, Version there) {
           : fmt::format("{} has been taken by node {}, at epoch {}", name.text(),
                         printable(there.head.holder.empty() ? "(none now)" : there.head.holder),
                         there.head.epoch);
-  std::optional<Load> loaded = co_await load(holding);
   co_await send_users_away(name, /*only_if_idle=*/false);
+  std::optional<Load> loaded = co_await load(holding);
   const bool is_purged = there.head.is_removed && engine_.keys().is_revoked(name.owner);
   if (loaded && !is_purged && has_more_than(loaded->summary, loaded->parcel.hash(), holding->version)) {
     const std::string copy = co_await rescue(holding, std::move(*loaded));

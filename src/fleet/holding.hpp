@@ -27,6 +27,7 @@ struct Holding : Held {
   Millis pause{};         // after the last failure
   bool is_queued = false;
   bool may_be_lost = false;  // so the next upload asks, even if it has nothing to send
+  bool may_be_torn = false;  // its files may have been written as the last daemon died
   Clock::time_point confirmed;
 
   Packer packer;

@@ -124,7 +124,7 @@ Task<engine::Absent> Node::absent(std::string owner, Kind kind) {
     const Name question{.kind = kind, .owner = owner};
     answers = co_await ask_all("list", wire::encode(question), 5s);
     try {
-      co_await held->remote.queries().run(list);
+      if (!held->remote.bucket().s3().is_ailing()) co_await held->remote.queries().run(list);
     } catch (const Error& error) {
       log::info("a list lacks what is only in the bucket: {}", error.what());
     }
@@ -182,18 +182,6 @@ Task<std::vector<Version>> Node::heads(std::string owner) {
     return found;
   };
   co_return co_await held->remote.queries().run(list);
-}
-
-Task<> Node::purge(std::string owner) {
-  const SessionPtr held = session();
-  // Its holders are to know of the revocation when they find these gone, or they would keep what was not
-  // uploaded.
-  co_await settle();
-  for (const Version& version : co_await heads(owner)) {
-    const Name name = Summary::of(version).name;
-    const HoldingPtr holding = held->remote.find(name);
-    if (version.head.holder != id_ || !holding || holding->is_away) co_await remove(name, /*is_forced=*/true);
-  }
 }
 
 }  // namespace cubby::fleet

@@ -33,10 +33,8 @@ std::string host_name() {
 
 Node::Session::Session(Node& node, Setup setup)
     : remote(node.engine_, node.home_, std::move(setup), node.id_, node.is_in_fleet()),
-      credentials(node.engine_, remote, Commons::Group::credentials,
-                  node.is_in_fleet() ? Commons::Tell([&node] { return node.tell_peers(); }) : nullptr),
-      assets(node.engine_, remote, Commons::Group::assets,
-             node.is_in_fleet() ? Commons::Tell([&node] { return node.tell_peers(); }) : nullptr) {}
+      credentials(node.engine_, remote, Commons::Group::credentials, node.teller("credentials")),
+      assets(node.engine_, remote, Commons::Group::assets, node.teller("assets")) {}
 
 Node::Node(engine::Engine& engine, std::string home, NodeSettings settings)
     : engine_(engine), home_(std::move(home)), settings_(std::move(settings)) {
@@ -181,15 +179,19 @@ Task<> Node::close(bool flushes) {
   for (Condition never; old.use_count() > 1;) co_await never.wait_until(Clock::now() + 10ms);
 }
 
-Task<> Node::settle() {
+Task<bool> Node::settle(Commons::Group group, Millis patience) {
   const SessionPtr held = session_;
-  if (!held) co_return;
-  const auto deadline = Clock::now() + kSettlePatience;
+  if (!held) co_return false;
   // The authority is a file, of which the catalog says nothing.
   held->credentials.on_change();
   held->remote.absorb();
-  co_await held->credentials.settle(deadline);
-  co_await held->assets.settle(deadline);
+  Commons& commons = group == Commons::Group::assets ? held->assets : held->credentials;
+  co_return co_await commons.settle(Clock::now() + patience);
+}
+
+Task<> Node::settle() {
+  co_await settle(Commons::Group::credentials, kSettlePatience);
+  co_await settle(Commons::Group::assets, kSettlePatience);
 }
 
 Task<> Node::listen_for_bell(SessionPtr session) {
@@ -271,6 +273,11 @@ Task<> Node::sync(Name name) {
   const SessionPtr held = session();
   const Remote::Push options{.confirms = true};
   co_await held->remote.push(name, options);
+  // It may have left because its volume or its space was taken, and then that lacks the same writes.
+  const HoldingPtr holding = held->remote.find(name);
+  if (!held->remote.is_here(name)) fail(Errc::conflict, "{} has left this node meanwhile", name.text());
+  if (!holding || (holding->version.head.trees.empty() && name.kind != Kind::space))
+    fail(Errc::conflict, "{} is a throwaway one, or is still being made", name.text());
 }
 
 Task<> Node::push(Name name, bool repairs) {
@@ -290,8 +297,9 @@ Task<> Node::push(Name name, bool repairs) {
   for (const Name& one : names) {
     if (const HoldingPtr own = held->remote.find(one)) own->claimed_until = {};
   }
-  const Remote::Push options{.confirms = true, .repairs = repairs};
-  co_await held->remote.push(name, options);
+  const Remote::Push repairing{.confirms = true, .repairs = true};
+  if (repairs) co_await held->remote.push(name, repairing);
+  co_await sync(name);
   co_await settle();
 }
 
@@ -354,11 +362,22 @@ Task<bucket::Collected> Node::collect() {
   co_return co_await held->remote.transfers().run([&] { return bucket::collect(held->remote.bucket()); });
 }
 
+void Node::on_removal(const engine::Sandbox& sandbox) {
+  if (session_) session_->remote.touch_volumes(sandbox);
+}
+
 Task<engine::Roaming::Use> Node::reserve(Name name) {
   const SessionPtr held = session();
   const Use use = held->remote.use(name);
   const Version none;
   std::optional<Version> taken = co_await held->remote.reserve(name, none);
+  // Without the bucket, only the other nodes know.
+  if (members_ && !taken && !held->remote.find(name)->version.is_there()) {
+    const Subject subject{.name = name};
+    const std::string node = co_await ask_around(subject);
+    if (!node.empty())
+      fail(Errc::already_exists, "there is already a {} called {}", to_string(name.kind), name.name);
+  }
   if (!taken) co_return use;
   const Holder holder = co_await holder_of(*taken);
   // It may have been removed a moment ago.

@@ -23,11 +23,14 @@ struct Errand {
   std::vector<Subject> needs;     // they must all be on its node. A space that is nowhere is made.
 
   bool only_looks = false;  // so what is only in the bucket stays there
+  // Whether it may have what only the bucket has. By default it may.
+  std::function<bool(const Summary&)> admits;
   // With none of those: it may be served anywhere, or where all others with this text are.
   bool is_new = false;
   std::string affinity;
-  store::Hash tree;   // that a new sandbox starts from
-  unsigned hops = 0;  // from the node that a client called
+  bool needs_room = true;  // or else it goes there even if that node is full
+  store::Hash tree;        // that a new sandbox starts from
+  unsigned hops = 0;       // from the node that a client called
 };
 
 struct Route {
@@ -40,7 +43,8 @@ struct Route {
   std::vector<std::string> warnings;  // of bringing it here
   // With `only_looks`: the head of a subject that no node has now.
   std::optional<bucket::Version> parked;
-  std::string hint;  // why a subject that the bucket has is not here
+  std::string hint;         // why a subject that the bucket has is not here
+  bool is_foreign = false;  // it is on a node of no fleet
 };
 
 // A head, or what would be in it now.
@@ -90,8 +94,11 @@ class Node final : public engine::Roaming {
   Task<Route> route(Errand errand);
   // The request counts while the result lives, and draining waits for it.
   Use count_request();
-  // Returns when the other nodes have this one's keys, secrets, images, templates and pools, if that is soon.
-  Task<> settle();
+  // Whether the other nodes have come to have this one's changes to that group in time.
+  Task<bool> settle(Commons::Group group, Millis patience);
+  // Each of the other nodes passes `news` to its listener.
+  Task<> announce(std::string news);
+  void listen(std::function<void(const std::string& news)> listener) { listener_ = std::move(listener); }
   // Only for showing.
   engine::Absent ghosts_of(const std::vector<Sighting>& sightings);
   // A request of another node's, beneath Link::kCalls.
@@ -100,7 +107,8 @@ class Node final : public engine::Roaming {
   Task<Use> reserve(Name name) override;
   Task<engine::Absent> absent(std::string owner, Kind kind) override;
   std::optional<engine::Standing> standing(const engine::Sandbox& sandbox) override;
-  Task<> purge(std::string owner) override;
+  void on_removal(const engine::Sandbox& sandbox) override;
+  Task<> revoke(std::string key, bool purges) override;
 
  private:
   struct Session {
@@ -128,6 +136,7 @@ class Node final : public engine::Roaming {
   Task<Setup> join(Wish wish);
   Task<> open(Setup setup);
   Task<> close(bool flushes);
+  Task<> settle();
   Task<> listen_for_bell(SessionPtr session);
   Task<> tidy(SessionPtr session);
   Load load() const;
@@ -147,7 +156,11 @@ class Node final : public engine::Roaming {
   std::vector<Member> peers();
   // The answer of each that gives one, by node.
   Task<std::map<std::string, std::string>> ask_all(std::string operation, std::string body, Millis patience);
-  Task<> tell_peers();
+  Commons::Tell teller(const char* group);
+  Task<> tell_peers(std::string group);
+  // The node that says it has it. Empty if none does.
+  Task<std::string> ask_around(Subject subject);
+  Task<> bury_removed(SessionPtr session, std::string owner);
   Task<std::string> serve_call(std::string operation, std::string body);
   Task<> hand_over(SessionPtr session, Name name, Clock::time_point deadline);
   Task<> offer(Name name);
@@ -165,6 +178,7 @@ class Node final : public engine::Roaming {
       places_;                                       // by subject: its node, and until when
   std::map<std::string, Clock::time_point> silent_;  // nodes that are not asked again until then
   std::map<const engine::Sandbox*, engine::Standing> ghosts_;
+  std::function<void(const std::string&)> listener_;
   std::uint64_t forwarded_ = 0;
   std::size_t requests_ = 0;
   bool is_started_ = false;

@@ -156,7 +156,7 @@ store::Pin Packer::pack_volume(sandbox::Vault& vault, int directory) {
   ObjectWriter writer(vault.objects());
   const store::Pin last = std::exchange(last_, {});
   const Entry old = store::root_of(writer, last.hash());
-  return keep(vault.objects(), writer, directories_[""].look(writer, directory, vault.ids(), &old));
+  return keep(vault.objects(), writer, volume_.look(writer, directory, vault.ids(), &old));
 }
 
 Contents unpack_contents(const store::ObjectSource& objects, const Hash& parcel) {

@@ -22,6 +22,7 @@ class Packer {
 
   store::Pin last_;
   std::map<std::string, snapshot::PlainDirectory> directories_;
+  snapshot::PlainDirectory volume_{snapshot::PlainDirectory::Writers::any};
 };
 
 Contents unpack_contents(const store::ObjectSource& objects, const store::Hash& parcel);

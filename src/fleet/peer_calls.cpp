@@ -5,6 +5,7 @@
 #include "async/together.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "engine/access.hpp"
 #include "fleet/node.hpp"
 
 namespace cubby::fleet {
@@ -63,17 +64,67 @@ Task<std::map<std::string, std::string>> Node::ask_all(std::string operation, st
   co_return answers;
 }
 
-Task<> Node::tell_peers() {
-  co_await ask_all("refresh", "", 40s);
+Commons::Tell Node::teller(const char* group) {
+  return is_in_fleet() ? Commons::Tell([this, group] { return tell_peers(group); }) : nullptr;
+}
+
+Task<> Node::tell_peers(std::string group) {
+  const Millis patience = group == "assets" ? kDrainPatience : 40s;
+  co_await ask_all("refresh", group, patience);
+}
+
+Task<> Node::announce(std::string news) {
+  co_await ask_all("hear", std::move(news), 2s);
+}
+
+Task<std::string> Node::ask_around(Subject subject) {
+  const Question question{.name = subject.name.value_or(Name()), .id = subject.id};
+  for (const auto& [node, answer] : co_await ask_all("has", wire::encode(question), 2s)) {
+    if (!answer.empty()) co_return node;
+  }
+  co_return "";
+}
+
+Task<> Node::bury_removed(SessionPtr session, std::string owner) {
+  const Remote::Push asking{.confirms = true};
+  const std::vector<Name> names = session->remote.removed(owner);
+  for (const Name& name : names) co_await session->remote.push(name, asking);
+}
+
+// By the link too, so that it holds while the bucket is away.
+Task<> Node::revoke(std::string key, bool purges) {
+  const SessionPtr held = session();
+  const std::string operation = purges ? "purge" : "revoke";
+  co_await ask_all(operation, key, 1min);
+  if (!purges) co_return;
+  // Other holders are to know of the revocation when they find these gone, or they would keep what was not
+  // uploaded.
+  co_await settle(Commons::Group::credentials, 1min);
+  const std::string owner = engine::owner_of(key);
+  co_await bury_removed(held, owner);
+  for (const bucket::Version& version : co_await heads(owner)) {
+    const Name name = Summary::of(version).name;
+    const bool is_ours = version.head.holder == id_ && held->remote.is_here(name);
+    if (!is_ours) co_await held->remote.remove(name, version);
+  }
 }
 
 Task<std::string> Node::serve_call(std::string operation, std::string body) {
   if (operation == "ping") co_return id_;
+  if (operation == "hear") {
+    listener_(body);
+    co_return "";
+  }
   const SessionPtr held = session();
   Remote& remote = held->remote;
   if (operation == "refresh") {
-    co_await held->credentials.refresh();
-    co_await held->assets.refresh();
+    Commons& commons = body == "assets" ? held->assets : held->credentials;
+    co_await commons.refresh();
+    co_return "";
+  }
+  if (operation == "revoke" || operation == "purge") {
+    co_await engine::revoke_key_here(engine_, body, operation == "purge");
+    co_await bury_removed(held, engine::owner_of(body));
     co_return "";
   }
   if (operation == "has") {
@@ -90,7 +141,8 @@ Task<std::string> Node::serve_call(std::string operation, std::string body) {
   } else if (operation == "settle") {
     // Unless it is still being made.
     const HoldingPtr holding = remote.find(name);
-    if (holding && holding->uses == 0 && !remote.is_here(name)) co_await sync(name);
+    const Remote::Push asking{.confirms = true};
+    if (holding && holding->uses == 0 && !remote.is_here(name)) co_await remote.push(name, asking);
   } else if (operation == "wake") {
     const Errand errand{.subjects = {{.name = name}}, .hops = 1};
     const Route found = co_await route(errand);
@@ -140,18 +192,26 @@ Task<> Node::offer(Name name) {
   }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a volume or a space needs nothing
 Task<> Node::hand_over(SessionPtr session, Name name, Clock::time_point deadline) {
   const HoldingPtr holding = session->remote.find(name);
   while (holding && holding->uses > 0 && Clock::now() < deadline && !stopping_)
     co_await holding->settled.wait_until(deadline);
   const auto has_work = [](const SandboxPtr& sandbox) {
-    return sandbox->is_running() && !sandbox->is_frozen() && !sandbox->recorder().is_alone();
+    return (sandbox->is_running() && !sandbox->is_frozen() && !sandbox->recorder().is_alone()) ||
+           wakes_by_itself(*sandbox);
   };
   const bool was_at_work = std::ranges::any_of(sandboxes_of(engine_, name), has_work);
-  const bool has_needs = !summarize(engine_, name).needs.empty();
+  const std::vector<Name> needs = summarize(engine_, name).needs;
   co_await session->remote.leave(name, /*only_if_idle=*/false);
-  if (was_at_work && has_needs) unwoken_.push_back(name);
-  if (was_at_work && !has_needs) offers_.spawn("handing a sandbox over", offer(name));
+  // It is of no use to another node until they have gone too.
+  bool is_free = true;
+  for (const Name& need : needs) {
+    if (users_of(engine_, need).empty()) co_await attempt(hand_over(session, need, deadline));
+    is_free = is_free && !session->remote.is_here(need);
+  }
+  if (was_at_work && !is_free) unwoken_.push_back(name);
+  if (was_at_work && is_free) offers_.spawn("handing a sandbox over", offer(name));
 }
 
 Task<> Node::drain(Millis patience) {

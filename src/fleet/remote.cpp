@@ -73,10 +73,17 @@ Task<> Remote::start(OnCommons on_commons) {
     holdings_[holding->name] = holding;
     const bucket::Head& head = holding->version.head;
     for (const std::string& id : head.ids) by_id_[id] = holding->name;
-    holding->is_away = holding->is_away && id_of(engine_, holding->name).empty();
+    if (const std::string id = id_of(engine_, holding->name); holding->is_away && !id.empty()) {
+      holding->is_away = false;
+      // A namesake, made while the bucket was out of use, must not take its place.
+      if (!std::ranges::binary_search(head.ids, id)) forget(holding);
+    }
     holding->last_use = WallTime(Millis(head.made_ms));
     holding->may_be_lost = true;
-    mark(holding, holding->behind_ms == 0 ? wall_now() : WallTime(Millis(holding->behind_ms)));
+    const bool was_active = holding->version.is_there() && Summary::of(holding->version).is_active;
+    holding->may_be_torn = was_active || holding->behind_ms != 0;
+    mark(holding, was_active ? holding->last_use : wall_now());
+    if (holding->behind_ms != 0) mark(holding, WallTime(Millis(holding->behind_ms)));
   }
   for (const store::SpaceRecord& space : spaces) {
     if (space.tree) touch({.kind = Kind::space, .owner = space.owner, .name = space.name});
@@ -232,6 +239,10 @@ void Remote::note_writes(const Name& name, engine::Sandbox& sandbox) {
   const bool is_alone = recorder.is_alone() || !sandbox.is_running() || sandbox.is_frozen();
   const std::uint64_t seen = is_alone ? recorder.admissions() : kMaxSize;
   if (std::exchange(admissions_[sandbox.record().id], seen) == seen && is_alone) return;
+  touch_volumes(sandbox);
+}
+
+void Remote::touch_volumes(const engine::Sandbox& sandbox) {
   for (const Name& need : needs_of(sandbox)) {
     if (need.kind == Kind::volume) mark(hold(need), swept_);
   }
@@ -292,11 +303,8 @@ void Remote::consider(const HoldingPtr& holding) {
       wall_now() - holding->last_use < patience || is_evicting_ || is_flushing_ || bucket_.s3().is_ailing()) {
     return;
   }
-  // One that has a service with a period wakes by itself.
   for (const SandboxPtr& sandbox : sandboxes_of(engine_, holding->name)) {
-    const auto is_timed = [](const sandbox::Service& service) { return service.every.count() > 0; };
-    if (sandbox->is_running() ||
-        (sandbox->settings().is_serving && std::ranges::any_of(sandbox->settings().services, is_timed))) {
+    if (sandbox->is_running() || wakes_by_itself(*sandbox)) {
       holding->last_use = wall_now();
       return;
     }
@@ -308,7 +316,7 @@ void Remote::consider(const HoldingPtr& holding) {
 Task<> Remote::evict(HoldingPtr holding) {
   try {
     co_await leave(holding->name, /*only_if_idle=*/true);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     log::info("{} stays on this disk: {}", holding->name.text(), error.what());
   }
   holding->last_use = wall_now();

@@ -50,7 +50,9 @@ class Remote {
   const std::string& node() const { return node_; }
   bucket::Bucket& bucket() { return bucket_; }
   // For calls that are soon over, and for those that carry files.
-  Workers& queries() { return queries_; }
+  Workers& queries(bucket::Effort effort = bucket::Effort::full) {
+    return effort == bucket::Effort::quick ? quick_queries_ : queries_;
+  }
   Workers& transfers() { return transfers_; }
   const std::map<Name, HoldingPtr>& holdings() const { return holdings_; }
   // Null if there is none.
@@ -73,6 +75,8 @@ class Remote {
   // Returns when all that is due has gone up, or the bucket fails.
   Task<> flush();
   void touch(const Name& name) { mark(hold(name), wall_now()); }
+  // Its volumes may have changed since the last sweep.
+  void touch_volumes(const engine::Sandbox& sandbox);
   // What its owner should know of one that was taken from here. Empty if there is nothing.
   std::string fate_of(const Name& name) const { return fates_.contains(name) ? fates_.at(name) : ""; }
 
@@ -149,6 +153,7 @@ class Remote {
   bool is_in_fleet_;
   bucket::Bucket bucket_;
   Workers queries_{8};
+  Workers quick_queries_{8};  // local work waits for these, and so they wait for nothing else
   Workers transfers_{16, Workers::Urgency::background};
 
   std::shared_ptr<Inbox> inbox_;

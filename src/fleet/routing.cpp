@@ -38,6 +38,12 @@ std::string place_key(const Subject& subject) {
   return subject.name ? wire::encode(*subject.name) : subject.id;
 }
 
+// An id leads only to what is the asker's.
+std::optional<Name> name_by_id(const Remote& remote, const Subject& subject) {
+  const std::optional<Name> name = subject.id.empty() ? std::nullopt : remote.name_with_id(subject.id);
+  return name && (!subject.name || name->owner == subject.name->owner) ? name : subject.name;
+}
+
 std::uint64_t available_memory() {
   const std::string facts = read_file(AT_FDCWD, "/proc/meminfo");
   const std::vector<std::string_view> all = words(facts);
@@ -82,16 +88,16 @@ std::string Node::place(const Errand& errand) {
   if (!members_) return "";
   Member own{.node = id_, .is_ready = true, .load = load()};
   // Another node has chosen this one, by what it last heard.
-  if (errand.hops > 0 && !is_draining_ && (own.load.has_room() || !errand.affinity.empty())) return "";
+  if (errand.hops > 0 && !is_draining_ && (own.load.has_room() || !errand.needs_room)) return "";
   std::vector<Member*> all{&own};
   for (auto& [node, member] : members_->others()) all.push_back(&member);
   std::erase_if(all,
                 [](const Member* one) { return !one->is_alive || !one->is_ready || one->load.is_draining; });
   if (all.empty()) throw NotYet("this node is draining, and no other is ready");
-  // Whatever belongs with other requests goes where they do, if that node takes sandboxes at all.
   std::erase_if(all, [&](const Member* one) {
-    return errand.affinity.empty() ? !one->load.has_room() : one->load.capacity == 0;
+    return errand.needs_room ? !one->load.has_room() : one->load.capacity == 0;
   });
+  if (all.empty() && !errand.is_new && !errand.affinity.empty() && !is_draining_) return "";
   if (all.empty() || (errand.hops > kMaxHops / 2 && !is_draining_))
     fail(Errc::no_space, "no node of the fleet has room for another sandbox");
   Member& chosen = **std::ranges::min_element(all, {}, [&](const Member* one) -> std::uint64_t {
@@ -106,9 +112,11 @@ std::string Node::place(const Errand& errand) {
 
 Task<Node::Holder> Node::holder_of(Version version) {
   const std::string& node = version.head.holder;
-  if (node.empty() || node == id_ || (Summary::of(version).is_vacant() && !Summary::of(version).is_active))
-    co_return Holder::nobody;
-  if (!members_ || !node.starts_with(members_->stem())) co_return Holder::stranger;
+  if (node.empty() || node == id_) co_return Holder::nobody;
+  if (!members_ || !node.starts_with(members_->stem())) {
+    const Summary summary = Summary::of(version);
+    co_return summary.is_vacant() && !summary.is_active ? Holder::nobody : Holder::stranger;
+  }
   const auto is_alive = [&] { return members_->find(node) != nullptr && members_->find(node)->is_alive; };
   if (!is_alive()) co_await members_->refresh();
   if (is_alive()) co_return Holder::member;
@@ -151,8 +159,7 @@ Task<bool> Node::use_if_here(SessionPtr session, Subject subject, bool only_look
   Remote& remote = session->remote;
   for (bool has_confirmed = false;;) {
     std::optional<Name> name = subject.name;
-    if (!subject.id.empty() && !(name && remote.is_here(*name))) name = remote.name_with_id(subject.id);
-    if (!name) name = subject.name;
+    if (!subject.id.empty() && !(name && remote.is_here(*name))) name = name_by_id(remote, subject);
     const HoldingPtr holding = name ? remote.find(*name) : nullptr;
     if (holding && holding->is_leaving) {
       co_await holding->settled.wait();
@@ -171,8 +178,7 @@ Task<bool> Node::use_if_here(SessionPtr session, Subject subject, bool only_look
 
 Task<Node::Whereabouts> Node::look_up(SessionPtr session, Subject subject) {
   Remote& remote = session->remote;
-  Whereabouts found{.name = subject.id.empty() ? subject.name : remote.name_with_id(subject.id)};
-  if (!found.name) found.name = subject.name;
+  Whereabouts found{.name = name_by_id(remote, subject)};
   const HoldingPtr holding = found.name ? remote.find(*found.name) : nullptr;
   const bool is_away = holding && holding->is_away;
   // It has been removed, and the bucket is yet to hear.
@@ -191,13 +197,10 @@ Task<Node::Whereabouts> Node::look_up(SessionPtr session, Subject subject) {
   bool is_known = false;
   if (is_away) co_await remote.queries().run(read);
   if (!is_away && !remote.bucket().s3().is_ailing())
-    is_known = co_await attempt(remote.queries().run(read)) == nullptr;
+    is_known = co_await attempt(remote.queries(effort).run(read)) == nullptr;
   if (is_away || found.version.is_there() || !members_) co_return found;
   // It may be too new for the bucket, or never go there.
-  const Question question{.name = subject.name.value_or(Name()), .id = subject.id};
-  for (const auto& [node, answer] : co_await ask_all("has", wire::encode(question), 2s)) {
-    if (!answer.empty()) found.node = node;
-  }
+  found.node = co_await ask_around(subject);
   effort = bucket::Effort::full;
   if (found.node.empty() && !is_known) co_await remote.queries().run(read);
   co_return found;
@@ -245,7 +248,9 @@ Task<bool> Node::try_subject(SessionPtr session, Subject subject, const Errand& 
   }
   const Name name = *found.name;
   const bucket::Head& head = found.version.head;
+  if (errand.admits && !errand.admits(Summary::of(found.version))) co_return false;
   if (holder == Holder::stranger) {
+    route.is_foreign = true;
     const std::string fate = session->remote.fate_of(name);
     route.hint = fmt::format(
         "{}; `cubby pull {}` brings it here",
@@ -263,8 +268,9 @@ Task<bool> Node::try_subject(SessionPtr session, Subject subject, const Errand& 
   }
   // It goes to what it needs, if that is on a node that stays.
   std::optional<std::string> target;
-  for (const Name& need :
-       members_&& may_leave&& errand.hops < 2 ? Summary::of(found.version).needs : std::vector<Name>()) {
+  std::vector<Name> needs;
+  if (members_ && may_leave && errand.hops < 2) needs = Summary::of(found.version).needs;
+  for (const Name& need : needs) {
     const Version there = co_await session->remote.read(need);
     const Member* member = members_->find(there.head.holder);
     if (there.head.holder == id_ && !is_draining_) target = "";
@@ -295,7 +301,8 @@ Task<Route> Node::try_route(SessionPtr session, const Errand& errand) {
   for (const Subject& need : errand.needs) {
     const bool is_found = co_await try_subject(session, need, errand, route);
     if (route.line) co_return route;
-    if (!is_found && !route.hint.empty()) throw Error(Errc::conflict, route.hint);
+    if (!is_found && route.is_foreign) throw Error(Errc::conflict, route.hint);
+    route.hint.clear();
     if (!is_found && need.name && need.name->kind == Kind::space) spaces.push_back(*need.name);
   }
   if (is_draining_ && members_ && !route.uses.empty() && errand.is_new) throw NotYet("this node is draining");

@@ -126,6 +126,11 @@ bool travels(const engine::Sandbox& sandbox) {
   return !sandbox.settings().throwaway && sandbox.settings().pool.empty();
 }
 
+bool wakes_by_itself(const engine::Sandbox& sandbox) {
+  const auto is_timed = [](const sandbox::Service& service) { return service.every.count() > 0; };
+  return sandbox.settings().is_serving && std::ranges::any_of(sandbox.settings().services, is_timed);
+}
+
 Summary summarize(engine::Engine& engine, const Name& name) {
   Summary summary{.name = name, .id = id_of(engine, name)};
   for (const SandboxPtr& sandbox : sandboxes_of(engine, name)) {

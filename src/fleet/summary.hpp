@@ -45,10 +45,11 @@ struct Summary {
   std::vector<Name> needs;  // the volumes and spaces that must be on its node
   std::vector<Name> users;  // of a space: some of those that need it
   std::vector<Documents> documents;
+  store::Hash latest;  // stands for its newest checkpoints, which need not be its heads, and for its mocks
 
   static auto fields(auto& m) {
     return std::tie(m.name, m.id, m.created_ms, m.is_active, m.sandboxes, m.plan, m.needs, m.users,
-                    m.documents);
+                    m.documents, m.latest);
   }
   static Summary of(const bucket::Version& version);
 
@@ -70,7 +71,9 @@ std::vector<Name> needs_of(const engine::Sandbox& sandbox);
 std::vector<SandboxPtr> users_of(engine::Engine& engine, const Name& need);
 // A throwaway sandbox and a copy in a pool do not.
 bool travels(const engine::Sandbox& sandbox);
-// But for the epochs and floors of its documents.
+// It has a service with a period, for which a node must wake it.
+bool wakes_by_itself(const engine::Sandbox& sandbox);
+// But for `latest`, and the epochs and floors of its documents.
 Summary summarize(engine::Engine& engine, const Name& name);
 // Those that lead to it: its own, its services' and its mocks'.
 std::vector<std::string> ids_of(const Summary& summary);

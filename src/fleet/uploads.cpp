@@ -38,13 +38,21 @@ std::vector<Hash> sorted_trees(const std::vector<std::pair<Hash, Hash>>& pairs) 
 }  // namespace
 
 Task<Version> Remote::read(Name name, Effort effort) {
-  co_return co_await queries_.run([&] { return bucket_.read(key_of(name), effort); });
+  co_return co_await queries(effort).run([&] { return bucket_.read(key_of(name), effort); });
 }
 
 // Nothing if the catalog lacks it.
 Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
   const Name& name = holding->name;
   const std::vector<SandboxPtr> sandboxes = sandboxes_of(engine_, name);
+  for (const SandboxPtr& sandbox : sandboxes) {
+    try {
+      if (holding->may_be_torn && sandbox->recorder().is_automatic()) co_await sandbox->save();
+    } catch (const Error& error) {
+      log::info("{} goes up as of its last checkpoint: {}", name.text(), error.what());
+    }
+  }
+  holding->may_be_torn = false;
   // The last command's checkpoint may be on its way.
   for (const SandboxPtr& sandbox : sandboxes) (co_await sandbox->recorder().turn()).reset();
   if (!is_here(name) || (name.kind == Kind::sandbox && (sandboxes.empty() || !travels(*sandboxes[0]))))
@@ -81,6 +89,7 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
       brief.checkpoint = record.head;
       brief.memory = record.files.memory;
     }
+    summary.latest = load.contents.latest();
     load.trees = load.contents.trees();
     for (Summary::Documents& documents : summary.documents) {
       const store::SpaceRecord space = catalog.belongings().space(name.owner, documents.space);
@@ -157,7 +166,7 @@ Task<> Remote::send(HoldingPtr holding, Push options) {
   // An agent's notes must never be ahead of the work that they speak of.
   for (const Name& user : loaded->summary.users) {
     const Push usual;
-    co_await upload_in_turn(hold(user), usual);
+    if (is_here(user)) co_await upload_in_turn(hold(user), usual);
   }
   for (int tries = 0; tries < kMaxTries; ++tries) {
     const bucket::Head& last = holding->version.head;
@@ -216,7 +225,10 @@ Task<bool> Remote::is_own_write(HoldingPtr holding, Version there) {
 Task<> Remote::settle(HoldingPtr holding, Version there) {
   const Name& name = holding->name;
   const bool had_it = holding->version.is_there();
-  bool may_replace = there.tag.empty() || (there.head.is_removed && !had_it);
+  // The tombstone may be this node's own, for an earlier thing of that name.
+  const std::vector<std::string>& ids = holding->version.head.ids;
+  const bool is_successor = !ids.empty() && !std::ranges::binary_search(ids, id_of(engine_, name));
+  bool may_replace = there.tag.empty() || (there.head.is_removed && (!had_it || is_successor));
   if (!may_replace) may_replace = co_await is_own_write(holding, there);
   if (may_replace) {
     if (there.tag.empty()) there.head = {.epoch = holding->version.head.epoch, .is_removed = true};
@@ -227,8 +239,7 @@ Task<> Remote::settle(HoldingPtr holding, Version there) {
   if (!had_it && (name.kind == Kind::space || Summary::of(there).id != id_of(engine_, name))) {
     fail(Errc::already_exists,
          "the bucket has another {0}, from node {1}; give this one's work another name, or remove that with "
-         "`cubby "
-         "remote rm {2}`",
+         "`cubby remote rm {2}`",
          name.text(), printable(there.head.holder.empty() ? "(none)" : there.head.holder), name.name);
   }
   co_await lose(holding, there);
@@ -242,8 +253,9 @@ Task<> Remote::remove_head(HoldingPtr holding) {
                                              version.head.epoch == holding->version.head.epoch;
          version = bucket_.read(key)) {
       if (!bucket_.remove(key, version, node_)) continue;
-      // A name that was made from its id is never used again, so no tombstone is needed.
-      if (version.head.ids.size() == 1 && holding->name.name == "box-" + version.head.ids[0])
+      // No tombstone is needed if no other node has had it, and its name was made from its id.
+      if (version.head.epoch == 1 && version.head.ids.size() == 1 &&
+          holding->name.name == "box-" + version.head.ids[0])
         bucket_.s3().remove(key);
       break;
     }
@@ -261,13 +273,14 @@ Task<> Remote::upload(HoldingPtr holding, Push options) {
   try {
     Task<> work = holding->is_away ? let_go(holding) : send(holding, options);
     co_await std::move(work);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     if (!is_here(holding->name) && holding->version.tag.empty()) throw;
     if (holding->problem != error.what() && !stopping_)
       log::info("{} is not uploaded yet: {}", holding->name.text(), error.what());
     holding->problem = error.what();
-    holding->pause = std::clamp(holding->pause * 2, kMinGap,
-                                error.code() == Errc::unavailable ? kMaxPause : 4 * kMaxPause);
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const bool may_pass = known != nullptr && known->code() == Errc::unavailable;
+    holding->pause = std::clamp(holding->pause * 2, kMinGap, may_pass ? kMaxPause : 4 * kMaxPause);
     holding->due = Clock::now() + holding->pause;
     holding->may_be_lost = true;
     schedule(holding);
@@ -319,7 +332,7 @@ Task<std::optional<Version>> Remote::reserve(Name name, Version stale) {
   };
   try {
     if (holding->version.is_there()) co_return std::nullopt;
-    const bucket::Bucket::Written written = co_await queries_.run(claim);
+    const bucket::Bucket::Written written = co_await quick_queries_.run(claim);
     if (!written.is_ours) co_return written.now.is_there() ? std::optional(written.now) : std::nullopt;
     holding->version = written.now;
     holding->confirmed = Clock::now();

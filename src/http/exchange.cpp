@@ -91,6 +91,7 @@ Task<> Exchange::respond(unsigned status, std::string content_type, std::string 
 
 void Exchange::begin(unsigned status, const std::string& content_type) {
   add_header("Transfer-Encoding", "chunked");
+  if (!head().keep_alive) add_header("Connection", "close");
   start_head(status, content_type);
   output_ += "\r\n";
 }

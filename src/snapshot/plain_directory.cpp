@@ -1,5 +1,7 @@
 #include "snapshot/plain_directory.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <deque>
 
@@ -14,6 +16,9 @@ namespace cubby::snapshot {
 namespace {
 
 using store::Entry;
+
+// A write sets a file's times as it begins.
+constexpr std::int64_t kLongestWrite = 5'000'000'000;
 
 struct Level {
   Level(const store::ObjectSource& objects, Entry own, const Entry* last)
@@ -76,6 +81,9 @@ Entry PlainDirectory::look(store::ObjectWriter& writer, int directory, image::Id
     } else if (entry->is_file()) {
       const Fd file = tree::open_regular(found.parent, found.name);
       if (!file) return false;
+      // A store through a mapping changes a file's times only if it finds its page clean.
+      if (writers_ == Writers::any)
+        ::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
       store::store_contents(writer, file.get(), *entry, [] {});
     }
     entry->link = found.status.st_nlink > 1 ? found.status.st_ino : 0;
@@ -84,7 +92,7 @@ Entry PlainDirectory::look(store::ObjectWriter& writer, int directory, image::Id
   });
   close_down_to(1);
   Entry root = levels.back().finish(writer);
-  looked_ = began;
+  looked_ = writers_ == Writers::any ? began - kLongestWrite : began;
   directories_ = std::move(directories);
   return root;
 }

@@ -259,7 +259,7 @@ def test_the_lag_counts_from_a_write_that_is_in_no_checkpoint(nodes):
     box = Box(first, "box", "--no-history")
     box.detach("sleep 1000")
     first("checkpoint", "box", "--sync")
-    assert lag(first, "box") == 0
+    eventually(lambda: lag(first, "box") == 0, "the job's record to go up")
     box.sh("touch file")
     written = time.time()
     time.sleep(2)

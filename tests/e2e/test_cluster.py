@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +26,14 @@ def cluster(store, scratch):
 def pods(cluster):
     listed = json.loads(cluster.kubectl("get", "pods", "-o", "json"))["items"]
     return {pod["metadata"]["name"]: pod for pod in listed}
+
+
+def daemon_of(cluster, pod):
+    for pid in descendants(cluster.machine.process.pid):
+        with contextlib.suppress(OSError):
+            if name_of(pid) == "cubbyd" and f"CUBBY_POD={pod}\0" in Path(f"/proc/{pid}/environ").read_text():
+                return pid
+    pytest.fail(f"{pod} has no daemon")
 
 
 class Agent:
@@ -82,12 +91,7 @@ def test_a_killed_pod_loses_no_more_than_the_lag_that_was_shown(cluster):
         time.sleep(5)
         victim = agent.inspect(ids[0])["remote"]["node"]
         (pod,) = [name for name in pods(cluster) if name in victim]
-        everything = descendants(cluster.machine.process.pid)
-        (daemon,) = [
-            pid
-            for pid in everything
-            if name_of(pid) == "cubbyd" and f"CUBBY_POD={pod}\0" in open(f"/proc/{pid}/environ").read()  # noqa: SIM115
-        ]
+        daemon = daemon_of(cluster, pod)
         safe_before = {}
         for id in ids:
             asked = time.time()

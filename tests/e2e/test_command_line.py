@@ -135,7 +135,7 @@ def all_commands(cubby):
 
 def test_every_command_has_help_with_an_example_and_is_in_the_manual(cubby):
     manual = (ROOT / "docs/cli.md").read_text()
-    assert len(all_commands(cubby)) == 86
+    assert len(all_commands(cubby)) == 96
     for command in all_commands(cubby):
         text = cubby(*command.split(), "--help").stdout
         assert f"cubby {command}" in text.partition("Example:")[2]

@@ -83,9 +83,9 @@ def test_any_node_answers_for_every_sandbox(fleet, store, workdir):
     second("key", "rm", "team", "--purge")
     for client in clients:
         assert "revoked" in client("ls", code=1).stderr
-    eventually(lambda: not first.processes("python3") and not second.processes("python3"), "its sandboxes to go")
+    assert not first.processes("python3") + second.processes("python3")
     token = first("key", "create", "team").stdout.strip()
-    eventually(lambda: client_of(second, token).names() == [], "them to be gone")
+    assert client_of(second, token).names() == []
 
 
 def test_names_are_unique_and_what_must_be_together_is(fleet):
@@ -98,6 +98,11 @@ def test_names_are_unique_and_what_must_be_together_is(fleet):
             assert sorted(threads.map(lambda node, w=write: node(*w, input="x", code=None).returncode, pair)) == [0, 1]
     first, second = pair
     assert len(first.json("state ls")) == 5
+    for remover, writer in (pair, reversed(pair)):
+        remover("state", "rm", "space-0")
+        caught_up(remover)
+        writer("state", "put", "space-0", "key", input="again")
+        assert remover("state", "get", "space-0", "key").stdout == "again"
     for node, volume in zip(pair, ("one", "two"), strict=True):
         node("volume", "create", volume)
         fleet.other_than(node)("run", "--volume", f"{volume}:/v", "--", "sh", "-c", f"echo {volume} > /v/file")
@@ -125,7 +130,6 @@ def test_secrets_images_and_pools_are_the_fleets_and_new_sandboxes_go_where_ther
     assert [image["name"] for image in first.json("image ls")] == ["small:1"]
     (warm,) = [node for node in fleet.nodes if list((node.home / "layers").glob("*/bin"))]
     cold = fleet.other_than(warm)
-    eventually(lambda: cold.json("run", "--image", "small:1", "--", "busybox", "true"), "a run")
     lease = ["get", "lease", warm.pod, "-o", "jsonpath={.metadata.annotations.cubby-load}"]
     eventually(lambda: json.loads(fleet.plane.kubectl(*lease))["layers"], "its layers to be told")
     for node in (warm, warm, warm):
@@ -153,6 +157,9 @@ def test_a_node_hands_over_its_sandboxes_while_they_are_in_use(fleet, store):
     resident = Resident(box)
     old("state", "put", "notes", "plan", input="kept")
     Box(old, "counter")
+    Box(old, "timed")
+    old("service", "add", "timed", "tick", "--every", "1h", "--", "true")
+    old("sleep", "timed")
     (new,) = fleet.grow(1)
     counter = Box.existing(new, "counter")
     with ThreadPoolExecutor(1) as threads, box.popen("echo begun; sleep 2; echo ended | tee /data/file") as slow:
@@ -166,13 +173,14 @@ def test_a_node_hands_over_its_sandboxes_while_they_are_in_use(fleet, store):
     assert "cubby_fleet_nodes 2" in store.world.curl(f"http://{new.address}:7445/metrics")[1]
     assert store.world.curl(f"http://{new.address}:7445/v1/sandboxes")[0] == 404
     assert new.processes("python3")
+    assert new.json("inspect", "timed")["remote"]["node"] == new.id
     assert old.json("create", "late")["remote"]["node"] == new.id
     old("daemon", "stop")
     resident.expect_step(2, Box.existing(new, "box"))
     assert counter.sh("cat log").split() == list(map(str, range(150)))
     assert new("exec", "box", "--", "cat", "/data/file").stdout == "ended\n"
     assert new("state", "get", "notes", "plan").stdout == "kept"
-    assert new.names() == ["box", "counter", "late"]
+    assert new.names() == ["box", "counter", "late", "timed"]
     eventually(lambda: len(new.json("fleet ls")) == 1, "the Lease to be given up")
 
 
@@ -185,6 +193,7 @@ def test_a_sandbox_resumes_elsewhere_when_its_node_dies_or_only_seems_to(fleet):
     fleet.nodes.remove(dead)
     assert fleet.nodes[0].names() == ["box"]
     assert Box.existing(fleet.nodes[0], "box").sh("cat file; echo two >> file") == "one\n"
+    assert len({node.json("pull", "box", "--force")["node"] for node in fleet.nodes}) == 1
 
     paused = fleet.holder("box")
     other = fleet.other_than(paused)
@@ -211,6 +220,7 @@ def test_a_fleet_works_on_without_its_bucket_and_lists_what_is_only_there(fleet)
     for name in "abc":
         Box(first, name).sh("echo made > file")
         assert Box.existing(second, name).sh("cat file") == "made\n"
+        assert "already" in second("create", name, code=1).stderr
     listed = second("ls", "--quiet")
     assert (listed.stdout.split(), "may lack" in listed.stderr) == (["a", "b", "c"], True)
     assert "no answer" in first("exec", "idle", "--", "true", code=125).stderr
@@ -249,3 +259,85 @@ def test_the_python_sdk_works_through_a_node_that_has_no_sandbox(fleet, store, w
     sdk.env |= door.json("e2b env")
     sdk.python("e2b_client.py", scenario)
     assert not door.processes("cubby-guest")[1:]
+
+
+def e2b_call(store, node, method, path, *headers):
+    options = [word for header in headers for word in ("-H", header)]
+    body = ["-d", '{"templateID": "base", "timeout": 600}'] if method == "POST" else []
+    return store.world.curl("-X", method, *options, *body, f"http://{node.address}:7443{path}")
+
+
+def test_what_is_only_in_the_bucket_is_fetched_or_removed_only_by_who_may(fleet, store):
+    (node,) = fleet.grow(1, TRUSTING, evict_after="1s")
+    key = f"X-API-Key: {node.json('e2b env')['E2B_API_KEY']}"
+    lent = json.loads(e2b_call(store, node, "POST", "/v2/sandboxes", key)[1])
+    native = node.json("create", "native")["id"]
+    node("stop", "native", lent["sandboxID"])
+
+    def holders():
+        return [head["node"] for head in node.json("remote ls")]
+
+    eventually(lambda: holders() == [None, None], "them to leave")
+    node.front.requests.clear()
+    for name in ("native", native):
+        assert e2b_call(store, node, "DELETE", f"/sandboxes/{name}", key)[0] == 404
+        assert e2b_call(store, node, "GET", f"/sandboxes/{name}", key)[0] == 404
+    for id in (native, lent["sandboxID"]):
+        assert e2b_call(store, node, "GET", "/health", f"E2b-Sandbox-Id: {id}")[0] == 502
+    other = client_of(node, node("key", "create", "other").stdout.strip())
+    assert "there is no sandbox" in other("inspect", native, code=1).stderr
+    assert [path for _, path, _ in node.front.requests if path.startswith("packs/")] == []
+    assert holders() == [None, None]
+    token = f"X-Access-Token: {lent['envdAccessToken']}"
+    assert e2b_call(store, node, "GET", "/health", f"E2b-Sandbox-Id: {lent['sandboxID']}", token)[0] == 204
+
+
+def test_a_revocation_reaches_every_node_without_the_bucket_and_every_url_in_it(fleet, store):
+    first, second = fleet.grow(2, TRUSTING, evict_after="1s")
+    token = first("key", "create", "team", "--allow", "api.test").stdout.strip()
+    client = client_of(second, token)
+    Box(client, "box", "--allow", "api.test")
+    client("service", "add", "box", "web", "--port", "80", "--", "python3", "-m", "http.server", "80")
+    url = client("share", "box", "80").stdout.strip()
+    client("sleep", "box")
+    eventually(lambda: client.json("inspect", "box")["remote"]["node"] is None, "it to leave")
+    for node in fleet.nodes:
+        node.front.fail("down")
+    assert "the bucket lacks this change" in first("key", "rm", "team").stderr
+    assert "revoked" in client("ls", code=1).stderr
+    for node in fleet.nodes:
+        node.front.fail(None)
+    eventually(lambda: "may lack" not in first("ls").stderr, "the bucket to count as back")
+    assert "takes over" in first("key", "create", "team", code=1).stderr
+    client = client_of(second, first("key", "create", "team", "--allow", "api.test").stdout.strip())
+    assert store.world.curl("--connect-to", f"::{first.address}:7080", url)[0] in (403, 404)
+    assert client.names() == ["box"]
+
+
+def test_a_copy_goes_to_the_node_that_needs_it_and_a_cancellation_to_the_one_that_has_the_call(fleet, store, workdir):
+    fleet.grow(2, TRUSTING)
+    write(workdir, {"project/file": "copied\n"})
+    for number, node in enumerate(fleet.nodes):
+        node("volume", "create", f"data-{number}")
+        for lap in range(2):
+            name = f"box-{number}-{lap}"
+            Box(node, name, "--copy", str(workdir / "project"), "--volume", f"data-{number}:/v")
+            assert fleet.holder(name) is node
+            node("sync", name)
+        assert "cannot have a volume" in node("pool", "set", "ready", "--from", name, "--size", "1", code=1).stderr
+
+    token = fleet.nodes[0]("key", "create", "agent").stdout.strip()
+    client = client_of(fleet.nodes[0], token)
+    Box(client, "mcp")
+    holder = fleet.holder("mcp", client)
+
+    def send(node, **message):
+        body = json.dumps({"jsonrpc": "2.0"} | message)
+        return store.world.curl("-H", f"Authorization: Bearer {token}", "-d", body, f"http://{node.address}:7443/mcp")
+
+    call = {"name": "run", "arguments": {"command": "exec sleep 1000", "timeout_seconds": 600}}
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(send, holder, id=7, method="tools/call", params=call)
+        eventually(lambda: holder.processes("sleep"), "the command")
+        send(fleet.other_than(holder), method="notifications/cancelled", params={"requestId": 7})
+        eventually(lambda: not holder.processes("sleep"), "it to end")

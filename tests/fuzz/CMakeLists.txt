@@ -12,6 +12,8 @@ function(cubby_fuzzer name)
 endfunction()
 
 cubby_fuzzer(blueprint cubby_blueprint)
+cubby_fuzzer(bucket cubby_bucket)
+target_include_directories(fuzz-bucket PRIVATE "${PROJECT_BINARY_DIR}/include/fleet")
 cubby_fuzzer(gateway cubby_gateway)
 cubby_fuzzer(guest_channel cubby_wire)
 target_sources(fuzz-guest_channel PRIVATE ../../src/isolation/container/process_image.cpp)

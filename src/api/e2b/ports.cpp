@@ -17,6 +17,11 @@ bool has_token(engine::Engine& engine, const http::Head& request, const Target& 
   return shows(kTrafficHeader, Token::traffic) || shows(kAccessHeader, Token::access);
 }
 
+// The interpreter runs whatever it is sent. And a page that is reached by headers has the API's origin.
+bool takes_visitors(const Loan& loan, const Target& target) {
+  return loan.is_public && target.is_in_host && target.port != kInterpreterPort;
+}
+
 http::Head as_forwarded(http::Head request, const Site& site, const Target& target, std::string mask) {
   for (const char* name : {kTrafficHeader, kAccessHeader, "forwarded"}) request.remove(name);
   request.set("X-Forwarded-Host", request.get("host"));
@@ -84,8 +89,23 @@ std::optional<Target> Target::of(const http::Head& request, std::string_view dom
                 .port = parse_number<std::uint16_t>(request.get("e2b-sandbox-port")).value_or(kEnvdPort)};
 }
 
-Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call) {
+bool would_admit(engine::Engine& engine, http::Exchange& exchange, const Target& target,
+                 const sandbox::Settings& settings) {
+  if (!settings.lease) return false;
+  const Loan loan = Loan::parse(settings.lease->note);
+  const store::KeyRecord* key = engine.keys().named(loan.key);
+  if (key == nullptr || key->is_revoked()) return false;
+  const Tenant tenant(*key);
+  if (has_token(engine, exchange.head(), target, tenant)) return true;
+  if (target.port != kEnvdPort) return takes_visitors(loan, target);
+  const http::Request request(exchange.head());
+  return is_signed_for(engine, {.exchange = exchange, .request = request}, target.sandbox, tenant);
+}
+
+Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call, Turnstile& turns) {
   std::string id = signed_here(engine, call);
+  if (!id.empty()) co_return id;
+  const auto turn = co_await turns.enter();
   for (const store::KeyRecord& key : engine.keys().all()) {
     if (!id.empty()) break;
     const Tenant tenant(key);
@@ -98,8 +118,7 @@ Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call)
 Task<> serve_port(const Site& site, Callers& callers, http::Exchange& exchange, Target target) {
   const auto [lent, tenant] = find_lent(site.engine, target.sandbox);
   const bool is_visitor = !has_token(site.engine, exchange.head(), target, tenant);
-  // The interpreter runs whatever it is sent. And a page that is reached by headers has the API's origin.
-  if (is_visitor && (!lent.loan.is_public || !target.is_in_host || target.port == kInterpreterPort)) {
+  if (is_visitor && !takes_visitors(lent.loan, target)) {
     fail(Errc::permission_denied, "this port needs the sandbox's traffic access token, in the header {}",
          kTrafficHeader);
   }

@@ -17,7 +17,11 @@ struct Target {
 Task<> serve_port(const Site& site, Callers& callers, http::Exchange& exchange, Target target);
 
 // The id of the sandbox, on any node, that a URL which names none is signed for. Empty if there is none.
-Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call);
+// Anyone may ask, so searches of other nodes take `turns`.
+Task<std::string> signed_sandbox(engine::Engine& engine, const RoutedCall& call, Turnstile& turns);
+// Whether the request would get into a sandbox that has those settings.
+bool would_admit(engine::Engine& engine, http::Exchange& exchange, const Target& target,
+                 const sandbox::Settings& settings);
 
 // The sandbox of a request to its own daemon, which has its token or a signature. A signed URL may name none.
 std::pair<Lent, Tenant> authenticate_inside(engine::Engine& engine, const RoutedCall& call,

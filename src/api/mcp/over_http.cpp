@@ -36,7 +36,17 @@ std::optional<Answer> check_headers(const http::Head& head, const Message& messa
                         "MCP-Protocol-Version, Mcp-Method and Mcp-Name must agree with the body");
 }
 
+// A session is only a name, which keeps two clients' ids apart.
+std::string name_of_call(const std::string& owner, const std::string& session, const nlohmann::json& id) {
+  return fmt::format("{}\n{}\n{}", owner, session, id.dump());
+}
+
 }  // namespace
+
+void OverHttp::cancel(const std::string& call) {
+  const auto [first, last] = calls_.equal_range(call);
+  for (auto at = first; at != last; ++at) at->second->cancel();
+}
 
 Task<> OverHttp::serve(http::Exchange& exchange, std::string owner) {
   const http::Head& head = exchange.head();
@@ -52,12 +62,13 @@ Task<> OverHttp::serve(http::Exchange& exchange, std::string owner) {
     exchange.add_header("Mcp-Session-Id", random_hex(32));
   if (const nlohmann::json& given = message.parameters.raw();
       message.method == "notifications/cancelled" && given.contains("requestId")) {
-    const auto [first, last] = calls_.equal_range({owner, session, given["requestId"].dump()});
-    for (auto at = first; at != last; ++at) at->second->cancel();
+    const std::string call = name_of_call(owner, session, given["requestId"]);
+    cancel(call);
+    if (tell_) co_await tell_(call);
   }
 
   Caller caller{.engine = engine_, .owner = owner};
-  const auto place = calls_.emplace(std::tuple(owner, session, message.id.dump()), &caller);
+  const auto place = calls_.emplace(name_of_call(owner, session, message.id), &caller);
   const Rollback leave{[&] { calls_.erase(place); }};
   const auto watch = exchange.on_hang_up([&] { caller.cancel(); });
   Answer given = co_await answer(caller, std::move(message));

@@ -2,6 +2,7 @@
 #include "api/e2b/interpreter.hpp"
 #include "api/e2b/network.hpp"
 #include "api/json_output.hpp"
+#include "api/mcp/over_http.hpp"
 #include "api/mcp/protocol.hpp"
 #include "api/native/progress.hpp"
 #include "api/native/requests.hpp"
@@ -26,8 +27,7 @@ mcp::Project read_project(JsonInput json, const Call& call) {
 }
 
 Task<> carry_mcp(Call& call) {
-  // As a string, a message can take six times its size.
-  const std::string body = co_await call.exchange.read_all(7 * kMaxJsonSize);
+  const std::string body = co_await call.exchange.read_all(mcp::kMaxProjectMessage);
   JsonInput json = JsonInput::parse(body);
   mcp::Caller caller{.engine = call.engine,
                      .owner = call.owner,

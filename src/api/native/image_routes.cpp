@@ -174,7 +174,7 @@ std::vector<Route> image_routes() {
           {"POST", "/v1/images/build", build_image},
           {"GET", "/v1/images/{image}", get_image},
           {"DELETE", "/v1/images/{image}", remove_image},
-          {"POST", "/v1/dependencies", install_dependencies}};
+          {"POST", "/v1/dependencies", install_dependencies, {"near"}}};
 }
 
 }  // namespace cubby::api

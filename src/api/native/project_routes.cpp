@@ -97,8 +97,8 @@ Task<> sync(Call& call) {
 }  // namespace
 
 std::vector<Route> project_routes() {
-  return {{"GET", "/v1/copies/{key}", get_copy, {"user", "image"}},
-          {"PUT", "/v1/copies/{key}", put_copy, {"user", "image"}},
+  return {{"GET", "/v1/copies/{key}", get_copy, {"user", "image", "near"}},
+          {"PUT", "/v1/copies/{key}", put_copy, {"user", "image", "near"}},
           {"POST", "/v1/sandboxes/{sandbox}/apply", apply},
           {"POST", "/v1/sandboxes/{sandbox}/applied", confirm_apply},
           {"POST", "/v1/sandboxes/{sandbox}/sync", sync}};

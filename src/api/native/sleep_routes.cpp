@@ -2,6 +2,7 @@
 #include "api/json_output.hpp"
 #include "api/native/api.hpp"
 #include "api/native/views.hpp"
+#include "fleet/node.hpp"
 
 namespace cubby::api {
 namespace {
@@ -51,6 +52,8 @@ Task<> set_pool(Call& call) {
   std::optional<std::string> reference;
   if (const auto given = json.find("checkpoint")) reference = given->string();
   json.expect_no_more();
+  if (call.daemon.node->is_in_fleet() && !source->settings().volumes.empty())
+    fail(Errc::unsupported, "a fleet's pool is on every node, so it cannot have a volume, which is on one");
   const Pools::PoolPtr pool =
       co_await call.engine.pools().set(call.parameters.at("pool"), source, reference, size);
   call.warn(source->take_notice());

@@ -34,6 +34,11 @@ TEST(Config, AMistakeIsNamedByLine) {
            {"microvm:\n  accel: fast", "line 2: microvm: accel: 'fast' is not an accelerator"},
            {"microvm: {kernel: vmlinuz}", "not an absolute path"},
            {"default_idle: soon", "line 1: default_idle"},
+           {"remote: {endpoint: 'http://s3.test'}", "line 1: remote: it needs a url"},
+           {"remote:\n  url: team/cubby", "line 2: remote: url: 'team/cubby' is not s3://"},
+           {"fleet: {service: cubby}", "a fleet needs remote"},
+           {"fleet: {service: a/b}", "not a name that Kubernetes gives"},
+           {"fleet: {service: cubby, lease: 1s}", "fleet: lease: it must be from 2s to 40s"},
            {"- 1", "key: value"},
            {"blanks: 1\n---\nblanks: 2", "a second document"}}) {
     EXPECT_THAT(error_of([&input = text] { parse_config(input); }), HasSubstr(complaint));
