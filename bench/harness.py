@@ -36,9 +36,10 @@ def cpu_ticks() -> tuple[int, int]:
 @dataclass
 class Home:
     path: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def environment(self) -> dict[str, str]:
-        return {"CUBBY_HOME": str(self.path), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        return {"CUBBY_HOME": str(self.path), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **self.variables}
 
     def cubby(self, *arguments: str, quiet: bool = False) -> str:
         command = [str(BIN / "cubby"), *arguments]
@@ -65,10 +66,10 @@ def scratch_directory() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def running_home(config: str = "") -> Iterator[Home]:
+def running_home(config: str = "", variables: Mapping[str, str] | None = None) -> Iterator[Home]:
     with scratch_directory() as path:
         (path / "config.yaml").write_text(config)
-        home = Home(path)
+        home = Home(path, variables or {})
         try:
             home.cubby("run", "--", "true")
             yield home

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 import agents
+import buckets
 import density
 import determinism
 import environments
@@ -47,6 +48,7 @@ BENCHMARKS = {
     "mock": mocks.mock,
     "determinism": determinism.determinism,
     "tiers": tiers.tiers,
+    **{name: buckets.apart(name) for name in ("remote", "transfer", "forward", "node")},
 }
 
 
