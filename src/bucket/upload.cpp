@@ -1,6 +1,7 @@
 #include "bucket/upload.hpp"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <future>
 
@@ -116,7 +117,7 @@ class Upload {
     }
   }
 
-  PackId send_pack(std::string bytes, const PackIndex& index) {
+  PackId send_pack(std::string& bytes, const PackIndex& index) {
     finish_pack(bytes, index);
     const std::uint64_t generation = packs_.ledger()->generation;
     // Positive, as the index needs it.
@@ -133,9 +134,14 @@ class Upload {
 
   void send_rest(std::set<PackId>& named) {
     std::erase_if(wanted_, [](const Wanted& one) { return one.place.has_value(); });
+    // They are used in turn, since fresh memory costs more than filling it does.
+    std::array<std::string, kMaxInFlight + 1> buffers;
+    std::size_t filled = 0;
     std::deque<std::future<PackId>> in_flight;
     for (auto next = wanted_.begin(); next != wanted_.end();) {
-      std::string bytes = store::preamble(store::kPackMagic);
+      std::string& bytes = buffers.at(filled++ % buffers.size());
+      bytes.clear();
+      bytes += store::preamble(store::kPackMagic);
       PackIndex index;
       for (; next != wanted_.end() && bytes.size() < kPackSize && index.items.size() < kMaxItems; ++next) {
         const std::string record = objects_.record(next->hash);
@@ -151,7 +157,7 @@ class Upload {
       }
       const auto when =
           next == wanted_.end() && in_flight.empty() ? std::launch::deferred : std::launch::async;
-      in_flight.push_back(std::async(when, &Upload::send_pack, this, std::move(bytes), std::move(index)));
+      in_flight.push_back(std::async(when, &Upload::send_pack, this, std::ref(bytes), std::move(index)));
     }
     for (std::future<PackId>& pack : in_flight) named.insert(pack.get());
   }

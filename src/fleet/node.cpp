@@ -286,6 +286,8 @@ Task<> Node::push(Name name, bool repairs) {
   if (holding && holding->is_away) co_return;
   if (!held->remote.is_here(name)) fail(Errc::not_found, "there is no {} here", name.text());
   const Use use = held->remote.use(name);
+  // The new checkpoint's layer would take a third of the processors' time from the upload.
+  const auto deferral = co_await engine_.vault().defer_layers();
   for (const SandboxPtr& sandbox : sandboxes_of(engine_, name)) {
     if (!travels(*sandbox))
       fail(Errc::invalid_argument, "{} is a throwaway one, which is never uploaded", name.text());

@@ -147,6 +147,11 @@ Task<> Vault::verify_mounted() {
   is_verifying_ = false;
 }
 
+Task<Turnstile::Turn> Vault::defer_layers() {
+  if (!building_.is_free()) co_return nullptr;
+  co_return co_await building_.enter();
+}
+
 void Vault::make_layers_later(const store::Checkpoint& checkpoint) {
   wanted_layers_[checkpoint.sandbox] = checkpoint.id;
   tasks_.spawn("making a layer", make_in_background(checkpoint, objects_.pin(checkpoint.tree)));

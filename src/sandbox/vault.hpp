@@ -80,6 +80,9 @@ class Vault {
   std::optional<std::string> verify_layer(const store::Hash& tree, Occasion occasion);
   // A layer that is being verified in the background cannot be evicted. None is while the result lives.
   Task<Turnstile::Turn> pause_verifying() { return verifying_.enter(); }
+  // While the result lives, no layer is begun in the background. It never waits, and is null if one is under
+  // way.
+  Task<Turnstile::Turn> defer_layers();
   void make_layers_later(const store::Checkpoint& checkpoint);
   void tidy_layers_later();
 

@@ -10,7 +10,8 @@ namespace cubby::snapshot {
 // What each name adds to the size of a layer, beside its contents.
 constexpr std::uint64_t kSizeOfAName = 4_KiB;
 
-// Fills the empty directory `dir`, and returns about how much disk that took. `keep_going` may throw.
+// Fills the empty directory `dir`, and returns about how much disk that took. `keep_going` may throw. It and
+// `objects` may be used by several threads at once.
 std::uint64_t write_layer(const store::ObjectSource& objects, const store::Hash& from, const store::Hash& to,
                           int dir, image::IdRange ids, const std::function<void()>& keep_going);
 
