@@ -83,7 +83,7 @@ Millis parse_duration(std::string_view text) {
 Millis parse_idle(std::string_view text) {
   if (text == "off") return Millis(0);
   const Millis idle = parse_duration(text);
-  if (idle.count() == 0) fail(Errc::invalid_argument, "it must be 1ms or more; `off` keeps a sandbox awake");
+  if (idle.count() == 0) fail(Errc::invalid_argument, "it must be 1ms or more, or `off` for never");
   return idle;
 }
 

@@ -61,7 +61,7 @@ Ledger join(S3& s3, std::optional<Millis> grace) {
   }
   Ledger ledger = read_ledger(stored->body, s3.url_of(kLedger));
   if (grace && *grace != Millis(ledger.grace_ms)) {
-    fail(Errc::conflict, "{} has the grace period {}, on which its other nodes rely; leave that setting out",
+    fail(Errc::conflict, "{} has the grace period {}, which cannot be changed; leave that setting out",
          s3.place().text(), format_duration(Millis(ledger.grace_ms)));
   }
   return ledger;

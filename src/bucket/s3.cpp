@@ -142,8 +142,8 @@ void S3::refuse(const Call& call, const fetch::Response& response) {
          "{} refused the credentials from {} for {} ({}); `cubby remote set` takes new ones",
          base_.authority(), printable(source), place_.text(), said);
   }
-  fail(response.status == 501 ? Errc::unsupported : Errc::unavailable, "{} of {} failed: {}", call.method,
-       url_of(call.key.value_or("")), said);
+  fail(response.status == 501 ? Errc::unsupported : Errc::unavailable, "{} of {} at {} failed: {}",
+       call.method, url_of(call.key.value_or("")), base_.authority(), said);
 }
 
 fetch::Response S3::send(const Call& call) {

@@ -46,11 +46,11 @@ void print_remote(const Arguments& arguments, const Json& remote) {
   std::vector<Row> rows{{"bucket", remote.at("url")}};
   if (remote.at("endpoint").is_string()) rows.push_back({"endpoint", remote.at("endpoint")});
   rows.push_back({"node", remote.at("node")});
-  rows.push_back(
-      {"not uploaded", remote.at("behind") == 0
-                           ? "nothing"
-                           : fmt::format("changes to {}, from up to {} ago", remote.at("behind").dump(),
-                                         format_duration(Millis(remote.at("lag_ms").get<Millis::rep>())))});
+  rows.push_back({"not uploaded",
+                  remote.at("behind") == 0
+                      ? "nothing"
+                      : fmt::format("changes to {}, from up to {} ago", count_of(remote.at("behind"), "item"),
+                                    format_duration(Millis(remote.at("lag_ms").get<Millis::rep>())))});
   rows.push_back({"evicts", patience.count() == 0
                                 ? "never"
                                 : fmt::format("after {} without use", format_duration(patience))});
@@ -69,6 +69,10 @@ int set_command(const Arguments& arguments) {
       request["grace_ms"] = in_context("--grace", [&] { return parse_duration(*given).count(); });
   });
   print_remote(arguments, call("PUT", "/v1/remote", request));
+  constexpr std::array kSources{"AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
+                                "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"};
+  if (std::ranges::none_of(kSources, [&](const char* name) { return request["variables"].contains(name); }))
+    say("this command has no credentials, so the daemon uses its own, and needs them whenever it starts");
   return 0;
 }
 
@@ -147,8 +151,7 @@ int collect_command(const Arguments& arguments) {
   print(fmt::format("deleted {} and kept {}\n", count_of(result.at("deleted_packs"), "pack"),
                     result.at("kept_packs").dump()));
   if (result.at("condemned_packs") != 0) {
-    print(fmt::format("{} more can go once they have been unused for {}\n",
-                      result.at("condemned_packs").dump(),
+    print(fmt::format("{} more can go within {}\n", result.at("condemned_packs").dump(),
                       format_duration(Millis(result.at("grace_ms").get<Millis::rep>()))));
   }
   return 0;
@@ -188,7 +191,7 @@ std::vector<Command> bucket_commands() {
             {"--endpoint", "URL", "The store, if it is not AWS's"},
             {"--evict-after", "DURATION|off",
              "Sandboxes leave this disk after this long without use (default 7d)"},
-            {"--grace", "DURATION", "For a new prefix: how long unused data stays (default 6h)"},
+            {"--grace", "DURATION", "For a new prefix: unused data goes after twice this (default 6h)"},
             kJson},
            "cubby remote set s3://team/cubby --endpoint https://s3.example.com",
            set_command},

@@ -29,6 +29,18 @@ std::string host_name() {
   return normal_host(cut(name.data(), '.').first).value_or("node");
 }
 
+// With --no-history, this is the last chance for its files to go up.
+Task<> save_unrecorded(engine::Engine& engine) {
+  const std::vector<SandboxPtr> sandboxes = engine.all();
+  for (const SandboxPtr& sandbox : sandboxes) {
+    try {
+      if (travels(*sandbox) && sandbox->recorder().unsaved_since()) co_await sandbox->save();
+    } catch (const Error& error) {
+      log::info("sandbox {} goes up as of its last checkpoint: {}", sandbox->record().name, error.what());
+    }
+  }
+}
+
 }  // namespace
 
 Node::Session::Session(Node& node, Setup setup)
@@ -166,7 +178,10 @@ Task<> Node::open(Setup setup) {
 Task<> Node::close(bool flushes) {
   if (!session_) co_return;
   const SessionPtr old = session_;
-  if (flushes) co_await settle();
+  if (flushes) {
+    co_await save_unrecorded(engine_);
+    co_await settle();
+  }
   session_.reset();
   engine_.set_roaming(nullptr);
   old->is_closed = true;
@@ -258,9 +273,11 @@ Task<> Node::unset_remote(bool is_forced) {
   if (!is_forced) {
     for (const auto& [name, holding] : session()->remote.holdings()) {
       if (holding->is_away)
-        fail(Errc::conflict, "{} is only in the bucket; use it, which brings it back, or add --force",
-             name.text());
+        fail(Errc::conflict, "{} is only in the bucket; `cubby pull {}` brings it back, or add --force",
+             name.text(), name.name);
     }
+    if (const std::string problem = session()->remote.backlog().problem; !problem.empty())
+      fail(Errc::conflict, "the bucket may lack some work, so add --force to leave it anyway; {}", problem);
   }
   co_await close(/*flushes=*/!is_forced);
   remove_tree(AT_FDCWD, join_path(home_, Setup::kFile));
@@ -310,10 +327,11 @@ Task<> Node::permit_pull(bool is_forced, Name name, Version version) {
   const Holder holder = co_await holder_of(version);
   if (holder == Holder::nobody) co_return;
   fail(Errc::conflict,
-       "{} is {} on node {}, as of {}. Stop it there, or add --force: that node then stops it, and keeps "
+       "{} is {} on node {}, or was pulled there in the last minute. Stop {} there, or add --force: that "
+       "node then stops it, and keeps "
        "what it had not uploaded as a fork",
        name.text(), Summary::of(version).state(), printable(version.head.holder),
-       format_time(WallTime(Millis(version.head.made_ms))));
+       name.kind >= Kind::volume ? "the sandboxes that use it" : "it");
 }
 
 Task<std::vector<std::string>> Node::pull(Name name, bool is_forced) {

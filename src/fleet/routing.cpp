@@ -195,7 +195,8 @@ Task<Node::Whereabouts> Node::look_up(SessionPtr session, Subject subject) {
     if (!subject.name || name.owner == subject.name->owner) found = {.name = name, .version = version};
   };
   bool is_known = false;
-  if (is_away) co_await remote.queries().run(read);
+  const auto read_away = [&] { in_context(holding->name.text() + " is only in the bucket", read); };
+  if (is_away) co_await remote.queries().run(read_away);
   if (!is_away && !remote.bucket().s3().is_ailing())
     is_known = co_await attempt(remote.queries(effort).run(read)) == nullptr;
   if (is_away || found.version.is_there() || !members_) co_return found;

@@ -238,7 +238,7 @@ Task<> Remote::settle(HoldingPtr holding, Version there) {
   }
   if (!had_it && (name.kind == Kind::space || Summary::of(there).id != id_of(engine_, name))) {
     fail(Errc::already_exists,
-         "the bucket has another {0}, from node {1}; give this one's work another name, or remove that with "
+         "the bucket has another {0}, from node {1}; fork this one and remove it, or remove that with "
          "`cubby remote rm {2}`",
          name.text(), printable(there.head.holder.empty() ? "(none)" : there.head.holder), name.name);
   }

@@ -414,7 +414,7 @@ def test_an_idle_sandbox_leaves_the_disk_and_returns_on_use(nodes, store):
     assert "already" in node("create", "box", code=1).stderr
     assert "only in the bucket" in node("remote", "unset", code=1).stderr
     node.front.fail("down")
-    assert "no answer" in node("exec", "box", "--", "true", code=125).stderr
+    assert "only in the bucket: no answer" in node("exec", "box", "--", "true", code=125).stderr
     node.front.fail(None)
     resident.expect_step(2)
 

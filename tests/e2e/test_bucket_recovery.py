@@ -125,3 +125,16 @@ def test_no_checkpoint_is_acknowledged_once_its_volume_has_been_taken(nodes):
     old.front.fail(None)
     old("checkpoint", "box", "--sync", code=1)
     eventually(lambda: [one for one in old.json("volume ls") if "-fork-" in one["name"]], "the volume's fork")
+
+
+def test_a_daemon_that_stops_uploads_what_has_no_history_or_says_that_it_cannot(nodes):
+    first, second = nodes(), nodes()
+    Box(first, "box", "--no-history").sh("echo last > file")
+    assert first("daemon", "stop").stderr == ""
+    box = pulled(second, "box")
+    assert box.sh("cat file") == "last\n"
+    second.front.fail("down")
+    second("checkpoint", "box")
+    eventually(lambda: second.json("remote status")["problem"], "the upload to fail")
+    assert "--force" in second("remote", "unset", code=1).stderr
+    assert "on this disk alone" in second("daemon", "stop").stderr

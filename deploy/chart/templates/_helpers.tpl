@@ -24,6 +24,7 @@ labels:
 {{- end }}
 {{- $remote := dict "url" (required "bucket.url is required" .Values.bucket.url) "evict_after" .Values.bucket.evictAfter }}
 {{- with .Values.bucket.endpoint }}{{ $_ := set $remote "endpoint" . }}{{ end }}
+{{- with .Values.bucket.grace }}{{ $_ := set $remote "grace" . }}{{ end }}
 {{- $fleet := dict "service" .Release.Name "link" "0.0.0.0:7444" "status" "0.0.0.0:7445" "lease" .Values.lease "capacity" (int .Values.capacity) }}
 {{- $own := dict "api" $api "ingress" $ingress "remote" $remote "fleet" $fleet "secrets_key_file" "/etc/cubby/key/key" }}
 {{- toYaml (mergeOverwrite (deepCopy .Values.config) $own) }}

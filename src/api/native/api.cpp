@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "engine/past.hpp"
+#include "fleet/node.hpp"
 
 namespace cubby::api {
 namespace {
@@ -21,6 +22,10 @@ Task<> get_daemon(Call& call) {
 }
 
 Task<> stop_daemon(Call& call) {
+  if (const fleet::Node* node = call.daemon.node; node != nullptr && node->has_remote()) {
+    if (const std::string problem = node->remote()->backlog().problem; !problem.empty())
+      call.warn("some work may stay on this disk alone until the daemon runs again; " + problem);
+  }
   call.daemon.request_stop();
   co_await call.reply(202, daemon_view(call.engine, call.owner, call.daemon.home, call.daemon.listen));
 }
