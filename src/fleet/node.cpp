@@ -155,10 +155,11 @@ Task<Setup> Node::join(Wish wish) {
 Task<> Node::open(Setup setup) {
   id_ = node_id(home_, settings_.fleet && members_ ? members_->stem() + settings_.fleet->pod : host_name());
   const auto made = std::make_shared<Session>(*this, std::move(setup));
-  co_await made->remote.start([made = made.get()] {
+  const Remote::OnCommons on_commons = [made = made.get()] {
     made->credentials.on_change();
     made->assets.on_change();
-  });
+  };
+  co_await made->remote.start(on_commons);
   co_await made->credentials.start();
   co_await made->assets.start();
   made->tasks.spawn("listening for other nodes", listen_for_bell(made));
