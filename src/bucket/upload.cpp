@@ -68,7 +68,10 @@ class Upload {
       if (seen.insert(object).second) wanted_.push_back({.hash = object, .is_list = is_list});
     });
     for (const auto& [known, tree] : shipment_.trees) novelty.add(known, tree);
-    std::ranges::stable_partition(wanted_, std::logical_not(), &Wanted::is_list);
+    std::vector<Wanted> lists;
+    std::ranges::copy_if(wanted_, std::back_inserter(lists), &Wanted::is_list);
+    std::erase_if(wanted_, [](const Wanted& one) { return one.is_list; });
+    wanted_.insert(wanted_.end(), lists.begin(), lists.end());
   }
 
   void learn_held() {

@@ -18,6 +18,7 @@
 #include "base/version.hpp"
 #include "daemon/startup.hpp"
 #include "fleet/node.hpp"
+#include "fleet/unrecorded.hpp"
 #include "gateway/loopback.hpp"
 #include "isolation/tier.hpp"
 
@@ -142,6 +143,7 @@ class Daemon {
  private:
   Task<> wind_down() {
     node_.stop();
+    if (node_.has_remote() && !has_lost_home_) co_await fleet::save_unrecorded(engine_);
     co_await engine_.stop_all();
     co_await node_.shut_down(/*flushes=*/!has_lost_home_);
     for (http::Server* server : servers()) co_await server->stop(1s);

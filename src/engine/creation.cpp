@@ -125,9 +125,9 @@ Task<std::vector<Roaming::Use>> Engine::reserve_names(NewSandbox& request) const
     reserved.push_back(co_await roaming_->reserve(name));
   }
   if (!request.has_own_space) co_return reserved;
-  Name space{.kind = Name::Kind::space,
-             .owner = request.owner,
-             .name = free_space_name(request.owner, settings.space)};
+  const Name space{.kind = Name::Kind::space,
+                   .owner = request.owner,
+                   .name = free_space_name(request.owner, settings.space)};
   try {
     reserved.push_back(co_await roaming_->reserve(space));
   } catch (const Error& error) {

@@ -15,6 +15,7 @@
 #include "snapshot/layer.hpp"
 #include "store/directory.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): what is needed needs nothing itself
 namespace cubby::fleet {
 namespace {
 
@@ -296,3 +297,4 @@ Task<std::vector<std::string>> Remote::take(Name name, Version version, Permit p
 }
 
 }  // namespace cubby::fleet
+// NOLINTEND(misc-no-recursion)

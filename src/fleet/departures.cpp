@@ -8,6 +8,7 @@
 #include "engine/environments/environments.hpp"
 #include "fleet/remote.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): what uses something has no users itself
 namespace cubby::fleet {
 namespace {
 
@@ -211,3 +212,4 @@ Task<> Remote::remove(Name name, Version version) {
 }
 
 }  // namespace cubby::fleet
+// NOLINTEND(misc-no-recursion)

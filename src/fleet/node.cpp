@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
+#include "fleet/unrecorded.hpp"
 
 namespace cubby::fleet {
 namespace {
@@ -27,18 +28,6 @@ std::string host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);
   return normal_host(cut(name.data(), '.').first).value_or("node");
-}
-
-// With --no-history, this is the last chance for its files to go up.
-Task<> save_unrecorded(engine::Engine& engine) {
-  const std::vector<SandboxPtr> sandboxes = engine.all();
-  for (const SandboxPtr& sandbox : sandboxes) {
-    try {
-      if (travels(*sandbox) && sandbox->recorder().unsaved_since()) co_await sandbox->save();
-    } catch (const Error& error) {
-      log::info("sandbox {} goes up as of its last checkpoint: {}", sandbox->record().name, error.what());
-    }
-  }
 }
 
 }  // namespace
@@ -75,6 +64,7 @@ Task<> Node::start() {
     }
     co_return;
   }
+  Members& members = *members_;
   co_await open(std::move(*setup));
   Members::Hooks hooks{.load = [this] { return load(); },
                        .on_death = [this](const std::string& node) { link().cut(node); },
@@ -82,7 +72,7 @@ Task<> Node::start() {
                            [this] {
                              if (session_) session_->remote.doubt_all();
                            }};
-  co_await members_->start(id_, std::move(hooks));
+  co_await members.start(id_, std::move(hooks));
   // It has the fleet's keys before it is ready, unless it had them before and the bucket is away.
   if (const std::exception_ptr failure = co_await attempt(session_->credentials.refresh())) {
     if (!engine_.keyring().sealed_authority()) std::rethrow_exception(failure);
@@ -179,10 +169,7 @@ Task<> Node::open(Setup setup) {
 Task<> Node::close(bool flushes) {
   if (!session_) co_return;
   const SessionPtr old = session_;
-  if (flushes) {
-    co_await save_unrecorded(engine_);
-    co_await settle();
-  }
+  if (flushes) co_await settle();
   session_.reset();
   engine_.set_roaming(nullptr);
   old->is_closed = true;
@@ -279,6 +266,7 @@ Task<> Node::unset_remote(bool is_forced) {
     }
     if (const std::string problem = session()->remote.backlog().problem; !problem.empty())
       fail(Errc::conflict, "the bucket may lack some work, so add --force to leave it anyway; {}", problem);
+    co_await save_unrecorded(engine_);
   }
   co_await close(/*flushes=*/!is_forced);
   remove_tree(AT_FDCWD, join_path(home_, Setup::kFile));

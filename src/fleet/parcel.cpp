@@ -167,7 +167,7 @@ Contents unpack_contents(const store::ObjectSource& objects, const Hash& parcel)
   for (const Entry* entry : sandboxes.entries()) {
     const Directory files(objects, entry);
     Contents::Sandbox& sandbox = contents.sandboxes.emplace_back();
-    store::SandboxRecord& record = sandbox.record =
+    const store::SandboxRecord& record = sandbox.record =
         decode_record<store::SandboxRecord>(text_of(objects, files.find("record")));
     if (record.id != entry->name || !is_plain(record.id))
       fail(Errc::damaged, "a sandbox in it has no valid id");

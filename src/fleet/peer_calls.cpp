@@ -86,6 +86,7 @@ Task<std::string> Node::ask_around(Subject subject) {
 }
 
 Task<> Node::bury_removed(SessionPtr session, std::string owner) {
+  if (stopping_) co_return;  // the last flush does it
   const Remote::Push asking{.confirms = true};
   const std::vector<Name> names = session->remote.removed(owner);
   for (const Name& name : names) co_await session->remote.push(name, asking);

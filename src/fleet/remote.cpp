@@ -287,6 +287,7 @@ void Remote::sweep() {
   swept_ = began;
 }
 
+// NOLINTBEGIN(misc-no-recursion): each eviction is a task of its own
 void Remote::consider(const HoldingPtr& holding) {
   const bucket::Head& head = holding->version.head;
   if (holding->is_away) {
@@ -325,6 +326,8 @@ Task<> Remote::evict(HoldingPtr holding) {
     if (other->sweep == sweeps_) consider(other);
   }
 }
+
+// NOLINTEND(misc-no-recursion)
 
 Task<> Remote::keep_sweeping() {
   for (auto next = Clock::now() + kSweepGap; !stopping_;) {

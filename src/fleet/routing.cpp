@@ -273,7 +273,7 @@ Task<bool> Node::try_subject(SessionPtr session, Subject subject, const Errand& 
   if (members_ && may_leave && errand.hops < 2) needs = Summary::of(found.version).needs;
   for (const Name& need : needs) {
     const Version there = co_await session->remote.read(need);
-    const Member* member = members_->find(there.head.holder);
+    const Member* member = members_ ? members_->find(there.head.holder) : nullptr;
     if (there.head.holder == id_ && !is_draining_) target = "";
     if (!target && member != nullptr && member->is_alive && !member->load.is_draining) target = member->node;
   }

@@ -20,7 +20,7 @@ SandboxPtr sandbox_called(engine::Engine& engine, const Name& name) {
 }
 
 engine::EnvironmentPtr environment_called(engine::Engine& engine, const Name& name) {
-  engine::EnvironmentPtr found = engine.environments().find(name.owner, name.name);
+  const engine::EnvironmentPtr found = engine.environments().find(name.owner, name.name);
   return found && found->record.name == name.name ? found : nullptr;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/environments/environments.hpp"
 #include "fleet/remote.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): only a space has users to send first
 namespace cubby::fleet {
 namespace {
 
@@ -362,3 +363,4 @@ Task<> Remote::confirm(HoldingPtr holding) {
 }
 
 }  // namespace cubby::fleet
+// NOLINTEND(misc-no-recursion)

@@ -203,7 +203,9 @@ def test_a_copy_of_a_home_that_is_behind_does_not_overwrite_the_bucket(nodes):
     Box(first, "box").sh("echo one > file")
     first("daemon", "stop")
     subprocess.run(["cp", "-a", f"{first.home}/.", copy.home], check=True)
-    (copy.home / "cgroups").unlink()
+    # Stamps have the original's inode numbers, so with them the copy would read all of /usr again.
+    for path in [copy.home / "cgroups", *copy.home.glob("sandboxes/*/stamps")]:
+        path.unlink()
     Box.existing(first, "box").sh("echo two > file")
     checkpoint = first("checkpoint", "box", "--sync").stdout.strip()
     copy("daemon", "start")
