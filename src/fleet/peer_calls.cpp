@@ -85,6 +85,7 @@ Task<std::string> Node::ask_around(Subject subject) {
   co_return "";
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the bucket
 Task<> Node::bury_removed(SessionPtr session, std::string owner) {
   if (stopping_) co_return;  // the last flush does it
   const Remote::Push asking{.confirms = true};
