@@ -69,8 +69,9 @@ int set_command(const Arguments& arguments) {
       request["grace_ms"] = in_context("--grace", [&] { return parse_duration(*given).count(); });
   });
   print_remote(arguments, call("PUT", "/v1/remote", request));
-  constexpr std::array kSources{"AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
-                                "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"};
+  // As in fleet::Setup::variables, which the client does not link.
+  constexpr std::array kSources{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE",
+                                "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE"};
   if (std::ranges::none_of(kSources, [&](const char* name) { return request["variables"].contains(name); }))
     say("this command has no credentials, so the daemon uses its own, and needs them whenever it starts");
   return 0;

@@ -4,7 +4,7 @@ import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from stores import join
+from stores import KEYS, join
 from support import Box, Processes, eventually, metrics_of
 from test_bucket import caught_up, heads, lag, pulled
 from test_transfer import STORED, check_version_1
@@ -138,3 +138,11 @@ def test_a_daemon_that_stops_uploads_what_has_no_history_or_says_that_it_cannot(
     eventually(lambda: second.json("remote status")["problem"], "the upload to fail")
     assert "--force" in second("remote", "unset", code=1).stderr
     assert "on this disk alone" in second("daemon", "stop").stderr
+
+
+def test_a_remote_that_rests_on_the_daemons_own_credentials_says_so(nodes, workdir):
+    node = nodes(joins=False)
+    node("daemon", "start", env=KEYS)
+    (workdir / "config").write_text("[default]\nregion = us-east-1\n")
+    assert "uses its own" in join(node, node.front, env={"AWS_CONFIG_FILE": str(workdir / "config")}).stderr
+    assert join(node, node.front).stderr == ""
