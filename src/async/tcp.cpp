@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "async/alarm.hpp"
-#include "async/condition.hpp"
+#include "async/pause.hpp"
 #include "base/error.hpp"
 
 namespace cubby {
@@ -99,8 +99,7 @@ Task<Fd> accept(Stream& listener) {
     Fd socket(::accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC));
     if (socket) co_return socket;
     if (errno == EAGAIN || errno == ECONNABORTED) continue;
-    Condition never;
-    co_await never.wait_until(Clock::now() + Millis(100));  // out of descriptors
+    co_await pause_until(Clock::now() + Millis(100));  // out of descriptors
   }
   co_return Fd();
 }

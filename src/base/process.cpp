@@ -1,7 +1,6 @@
 #include "base/process.hpp"
 
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +14,7 @@
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
 
@@ -85,11 +85,9 @@ Process spawn(const std::vector<std::string>& argv, const SpawnOptions& options)
 
 Captured capture(const std::vector<std::string>& argv, std::string_view input) {
   constexpr std::size_t kLimit = std::size_t{256} << 20U;
-  const Fd out(check(::memfd_create("stdout", MFD_CLOEXEC), "create a buffer"));
-  const Fd err(check(::memfd_create("stderr", MFD_CLOEXEC), "create a buffer"));
-  const Fd in(check(::memfd_create("stdin", MFD_CLOEXEC), "create a buffer"));
-  write_all(in.get(), input, "a buffer");
-  ::lseek(in.get(), 0, SEEK_SET);
+  const Fd out = memory_file();
+  const Fd err = memory_file();
+  const Fd in = memory_file(input);
   Process child;
   try {
     child = spawn(argv, {.fds = {in.get(), out.get(), err.get()}});

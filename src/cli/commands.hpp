@@ -63,6 +63,7 @@ struct Command {
   bool relays_exit_code = false;
   // It works inside a sandbox too, where NAME may be left out.
   bool works_inside = false;
+  bool command_is_optional = false;
 };
 
 const std::vector<Command>& commands();

@@ -1,13 +1,13 @@
 #include "cli/mcp_exchange.hpp"
 
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "cli/client.hpp"
@@ -39,7 +39,7 @@ std::string name_for(const std::string& directory) {
 
 // What a command of ours prints as JSON.
 Json result_of(int (*command)(const Arguments&), const std::string& sandbox, const std::string& folder) {
-  const Fd printed(check(::memfd_create("result", MFD_CLOEXEC), "keep a result"));
+  const Fd printed = memory_file();
   check(::dup2(printed.get(), STDOUT_FILENO), "keep a result");
   command({.given = {{"NAME", {sandbox}}, {"DIR", {folder}}, {"--json", {"true"}}}});
   return Json::parse(read_file(AT_FDCWD, fd_path(printed.get()), 1_GiB));

@@ -173,8 +173,8 @@ std::optional<Arguments> parse(const Command& command, Words words) {
                                    in_quotes(extra)));
     }
   }
-  const bool has_own = arguments.has("--image") || arguments.has("--entrypoint") || command.name == "choose";
-  if (command.takes_command && arguments.command.empty() && !has_own) {
+  const bool has_own = arguments.has("--image") || arguments.has("--entrypoint");
+  if (command.takes_command && arguments.command.empty() && !has_own && !command.command_is_optional) {
     throw UsageError("the command to run is missing; put it after --");
   }
   return arguments;

@@ -223,10 +223,14 @@ Command choose_command(const std::vector<Option>& creating) {
                        [&](const Option& option) { return std::ranges::count(kForTrials, option.name) > 0; });
   options.push_back({"--timeout", "DURATION", "End the command after this long (default 10m)"});
   options.push_back({"--json", "", "Print JSON"});
-  return {
-      "choose", "Find the isolation tier that fits; each flag says yes to a question, and with none, it asks",
-      options,  "cubby choose --try --copy . -- python3 main.py",
-      choose,   /*takes_command=*/true};
+  return {.name = "choose",
+          .summary =
+              "Find the isolation tier that fits; each flag says yes to a question, and with none, it asks",
+          .options = options,
+          .example = "cubby choose --try --copy . -- python3 main.py",
+          .run = choose,
+          .takes_command = true,
+          .command_is_optional = true};
 }
 
 }  // namespace cubby::cli

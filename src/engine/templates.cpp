@@ -1,5 +1,6 @@
 #include "engine/templates.hpp"
 
+#include "async/pause.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "base/version.hpp"
@@ -208,7 +209,6 @@ Task<> start_template(std::shared_ptr<sandbox::Sandbox> sandbox, std::string sta
   std::shared_ptr<sandbox::Job> server;
   if (!start.empty()) server = (co_await sandbox->start_job(build::login_shell(start))).job;
   const auto deadline = Clock::now() + kReadyPatience;
-  Condition never;
   for (Millis gap = 20ms; !ready.empty(); gap = std::min<Millis>(gap * 3 / 2, 500ms)) {
     sandbox::Command probe = build::login_shell(ready);
     probe.timeout = std::max(std::chrono::duration_cast<Millis>(deadline - Clock::now()), 1ms);
@@ -222,7 +222,7 @@ Task<> start_template(std::shared_ptr<sandbox::Sandbox> sandbox, std::string sta
       fail(Errc::conflict, "the ready command {} did not succeed in {}", in_quotes(ready),
            format_duration(kReadyPatience));
     }
-    co_await never.wait_until(Clock::now() + gap);
+    co_await pause_until(Clock::now() + gap);
   }
 }
 

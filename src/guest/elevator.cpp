@@ -1,7 +1,6 @@
 #include "guest/elevator.hpp"
 
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -13,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/process.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
@@ -134,8 +134,7 @@ std::optional<int> ask_for_sudo(const std::vector<std::string>& arguments) {
   if (!socket) return std::nullopt;
   Request request{.arguments = arguments};
   for (char* const* entry = environ; *entry != nullptr; ++entry) request.env.emplace_back(*entry);
-  const Fd file(check(::memfd_create("request", MFD_CLOEXEC), "create a buffer"));
-  write_all(file.get(), wire::encode(request), "the request");
+  const Fd file = memory_file(wire::encode(request));
   const Fd directory = open_at(AT_FDCWD, ".", O_PATH);
   const Fd signals = catch_signals({SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH});
 

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <csignal>
 
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/socket.hpp"
 #include "guest/command.hpp"
 #include "wire/codec.hpp"
@@ -73,13 +73,12 @@ Evaluation::Evaluation(const Isolate& isolate, const wire::Start& start, const A
     : isolate_(isolate) {
   if (!can_act_as(account)) refuse_account(account);
   enter_directory(start.directory);
-  const Fd order(check(::memfd_create("order", MFD_CLOEXEC), "create a buffer"));
   const wire::IsolateOrder contents{.argv = start.argv,
                                     .env = environment_for(account, start.env),
                                     .uid = account.uid,
                                     .gid = account.gid,
                                     .groups = account.groups};
-  write_at(order.get(), 0, wire::encode(contents), "a command");
+  const Fd order = memory_file(wire::encode(contents));
   const Pipe lifeline = make_pipe();
   stand_in_ = check(::fork(), "start a process, as the sandbox is at its limit");
   if (stand_in_ == 0) stand_in_for(start, lifeline.write.get());

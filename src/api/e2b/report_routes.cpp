@@ -3,6 +3,7 @@
 #include <ctime>
 
 #include "api/e2b/network.hpp"
+#include "async/pause.hpp"
 
 namespace cubby::api::e2b {
 namespace {
@@ -118,8 +119,7 @@ Task<> take_sample(Call& call, engine::SandboxPtr sandbox) {
   Memory::Sample sample{.time = wall_now()};
   const engine::Sandbox::Usage before = co_await sandbox->usage();
   const auto began = Clock::now();
-  Condition never;
-  co_await never.wait_until(began + kSampleLength);
+  co_await pause_until(began + kSampleLength);
   sample.usage = co_await sandbox->usage();
   const double used =
       static_cast<double>(sample.usage.machine.cpu_us) - static_cast<double>(before.machine.cpu_us);

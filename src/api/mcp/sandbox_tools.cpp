@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "api/mcp/tools.hpp"
+#include "async/pause.hpp"
 #include "engine/access.hpp"
 
 namespace cubby::api::mcp {
@@ -51,7 +52,7 @@ std::string full_name(const Caller& caller, const std::string& given) {
 
 // Null if there is none. One that is being made is waited for.
 Task<SandboxPtr> look_for(const Caller& caller, std::string given) {
-  for (Condition never;; co_await never.wait_until(Clock::now() + 5ms)) {
+  for (;; co_await pause_until(Clock::now() + 5ms)) {
     const std::vector<SandboxPtr> all = visible_to(caller, /*even_unfinished=*/true);
     const auto found = std::ranges::find_if(all, [&](const SandboxPtr& sandbox) {
       return sandbox->record().name == given || sandbox->record().name == full_name(caller, given);

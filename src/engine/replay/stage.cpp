@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "async/pause.hpp"
 #include "base/fs.hpp"
 #include "base/text.hpp"
 #include "engine/past.hpp"
@@ -228,9 +229,8 @@ Task<> Stage::begin(Step& step) {
   // What runs in the background had this long to get ready.
   if (entry.command.had_company && last_time_us_ != 0 && entry.time_us > last_time_us_ &&
       (has_steps || fork_->settings().services.empty())) {
-    Condition never;
-    co_await never.wait_until(Clock::now() + std::chrono::microseconds(std::min<std::uint64_t>(
-                                                 entry.time_us - last_time_us_, kLongestPause.count())));
+    co_await pause_until(Clock::now() + std::chrono::microseconds(std::min<std::uint64_t>(
+                                            entry.time_us - last_time_us_, kLongestPause.count())));
   }
   Runner::Feed feed;
   if (step.end != nullptr)

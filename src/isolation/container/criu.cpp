@@ -1,6 +1,5 @@
 #include "isolation/container/criu.hpp"
 
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -10,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/fs.hpp"
 #include "base/log.hpp"
+#include "base/memory_file.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -106,8 +106,7 @@ std::string Criu::obstacle() {
   return how_to_install(fmt::format("criu {}.{} or later", kLeastVersion.first, kLeastVersion.second));
 }
 
-Criu::Criu(std::vector<std::string> prelude, const std::vector<int>& fds)
-    : log_(check(::memfd_create("log", MFD_CLOEXEC), "create a buffer")) {
+Criu::Criu(std::vector<std::string> prelude, const std::vector<int>& fds) : log_(memory_file()) {
   for (std::string& word : command_for(path_of_criu())) prelude.push_back(std::move(word));
   prelude.insert(prelude.end(), {"swrk", "3"});
   auto [ours, theirs] = make_socket_pair(SOCK_SEQPACKET);

@@ -17,6 +17,7 @@
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/text.hpp"
 
 namespace cubby::isolation {
@@ -128,7 +129,7 @@ class Filter {
   }
 
   std::string program() const {
-    const Fd buffer(check(::memfd_create("filter", MFD_CLOEXEC), "create a buffer"));
+    const Fd buffer = memory_file();
     expect(seccomp_export_bpf(context_.get(), buffer.get()));
     return read_file(AT_FDCWD, fd_path(buffer.get()));
   }

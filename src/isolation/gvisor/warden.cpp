@@ -1,13 +1,13 @@
 #include "isolation/gvisor/warden.hpp"
 
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/process.hpp"
 #include "base/rollback.hpp"
 #include "base/text.hpp"
@@ -60,7 +60,7 @@ void run_runsc(const std::vector<std::string>& arguments, std::array<int, 2> fds
                                 std::string("--panic-log=") + kPanics};
   argv.insert(argv.end(), arguments.begin(), arguments.end());
   argv.emplace_back(kName);
-  const Fd log(check(::memfd_create("log", MFD_CLOEXEC), "create a buffer"));
+  const Fd log = memory_file();
   if (spawn(argv, {.fds = {fds[0], log.get(), log.get(), fds[1]}}).reap() == 0) return;
 
   const std::string panics = read_file_if_exists(AT_FDCWD, kPanics).value_or("");

@@ -1,7 +1,5 @@
 #include "isolation/microvm/kernel.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -10,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/text.hpp"
 #include "base/walk.hpp"
 #include "isolation/container/network.hpp"
@@ -113,7 +112,7 @@ class InitialFiles {
 
   Fd finish() {
     add("TRAILER!!!", 0, "");
-    return file_in_memory(archive_);
+    return memory_file(archive_);
   }
 
  private:
@@ -123,12 +122,6 @@ class InitialFiles {
 };
 
 }  // namespace
-
-Fd file_in_memory(std::string_view contents) {
-  Fd file(check(::memfd_create("boot", MFD_CLOEXEC), "create a buffer"));
-  write_at(file.get(), 0, contents, "a file for a microVM");
-  return file;
-}
 
 Kernel::Kernel(const std::string& path)
     : file_(in_context("the kernel", [&] { return open_at(AT_FDCWD, path, O_PATH); })) {
@@ -146,7 +139,7 @@ Kernel::Kernel(const std::string& path)
 }
 
 Fd Kernel::image() const {
-  return file_in_memory(read_file(AT_FDCWD, fd_path(file_.get()), kMaxImage));
+  return memory_file(read_file(AT_FDCWD, fd_path(file_.get()), kMaxImage));
 }
 
 Fd Kernel::initial_files(const std::string& init) const {

@@ -8,8 +8,6 @@
 
 namespace cubby::isolation {
 
-Fd file_in_memory(std::string_view contents);
-
 // Any thread may call it, and every call blocks.
 class Kernel {
  public:

@@ -9,6 +9,7 @@
 
 #include "base/fs.hpp"
 #include "base/log.hpp"
+#include "base/memory_file.hpp"
 #include "base/random.hpp"
 #include "base/rollback.hpp"
 #include "base/walk.hpp"
@@ -275,7 +276,7 @@ std::unique_ptr<MicroVm> MicroVmTier::launch(const MachineSpec& spec, FileSystem
                   .channel = std::move(ours),
                   .guest = Process(duplicate(warden.process.pidfd()))};
   auto held = host_.hold(std::move(holding));
-  const Fd furnishing = file_in_memory(wire::encode(furnish));
+  const Fd furnishing = memory_file(wire::encode(furnish));
   std::vector fds{theirs.get(), furnishing.get()};
   for (const Fd& file : origin.files) fds.push_back(file.get());
   if (spec.memory) spec.memory->before_resuming();

@@ -1,6 +1,5 @@
 #include "isolation/microvm/qemu.hpp"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include <cstring>
 
 #include "base/fs.hpp"
+#include "base/memory_file.hpp"
 #include "base/text.hpp"
 #include "isolation/container/boot_steps.hpp"
 #include "isolation/microvm/warden.hpp"
@@ -60,9 +60,7 @@ void write_unless_zero(int file, std::uint64_t offset, std::string_view pages) {
 
 }  // namespace
 
-Qemu::Qemu(Means means)
-    : memory_(std::move(means.memory)),
-      devices_(check(::memfd_create("devices", MFD_CLOEXEC), "create a buffer")) {
+Qemu::Qemu(Means means) : memory_(std::move(means.memory)), devices_(memory_file()) {
   Pipe console = make_pipe();
   auto [ours, theirs] = make_socket_pair(SOCK_STREAM);
   std::vector fds{memory_.get(),  console.write.get(), console.write.get(), means.ports[0],
