@@ -24,6 +24,11 @@ service:
   apiPort: 7443
   ingressPort: 7080
 
+# It keeps the link to the fleet's own pods, if the cluster's network enforces policies.
+networkPolicy:
+  enabled: true
+  metricsFrom: []  # who may read /metrics, as in a policy's `from`; by default anyone
+
 serviceAccount:
   annotations: {}
 
