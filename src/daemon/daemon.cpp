@@ -108,22 +108,9 @@ class Daemon {
 
   Task<> run(const std::function<void()>& on_ready) {
     co_await engine_.recover();
-    if (plan_.status)
-      status_server_.listen(std::move(plan_.status), std::make_shared<api::StatusApi>(*api_, node_),
-                            kMaxProbes);
-    if (const std::exception_ptr failure = co_await attempt(node_.start())) {
+    if (const std::exception_ptr failure = co_await attempt(open_up())) {
       co_await wind_down();
       std::rethrow_exception(failure);
-    }
-    if (plan_.link)
-      link_server_.listen(std::move(plan_.link), dispatcher_.link_handler(), share_of_descriptors(4, 8192));
-    local_server_.listen(listen_unix(home_.get(), home::kSocket, SOCK_STREAM), dispatcher_.local_handler(),
-                         share_of_descriptors(4, 8192));
-    if (plan_.listener) listen_remotely();
-    try {
-      if (exists(AT_FDCWD, port_file_)) listen_on_loopback();
-    } catch (const Error& error) {
-      log::failure("serving E2B's clients", error);  // the next `e2b env` tries again
     }
     TaskGroup watchers;
     watchers.spawn("waiting for signals", stop_on_signal());
@@ -141,6 +128,23 @@ class Daemon {
   }
 
  private:
+  Task<> open_up() {
+    if (plan_.status)
+      status_server_.listen(std::move(plan_.status), std::make_shared<api::StatusApi>(*api_, node_),
+                            kMaxProbes);
+    co_await node_.start();
+    if (plan_.link)
+      link_server_.listen(std::move(plan_.link), dispatcher_.link_handler(), share_of_descriptors(4, 8192));
+    local_server_.listen(listen_unix(home_.get(), home::kSocket, SOCK_STREAM), dispatcher_.local_handler(),
+                         share_of_descriptors(4, 8192));
+    if (plan_.listener) listen_remotely();
+    try {
+      if (exists(AT_FDCWD, port_file_)) listen_on_loopback();
+    } catch (const Error& error) {
+      log::failure("serving E2B's clients", error);  // the next `e2b env` tries again
+    }
+  }
+
   Task<> wind_down() {
     node_.stop();
     if (node_.has_remote() && !has_lost_home_) co_await fleet::save_unrecorded(engine_);
@@ -243,11 +247,11 @@ void serve(const std::string& home, const Config& config, const std::function<vo
   std::optional<Daemon> daemon;
   try {
     daemon.emplace(home, std::move(plan), *tiers, std::move(stop_signals));
+    run_to_completion(daemon->run(on_ready));
   } catch (const Error&) {
     run_to_completion(tiers->shut_down());
     throw;
   }
-  run_to_completion(daemon->run(on_ready));
   run_to_completion(tiers->shut_down());
   log::info("stopped");
 }
