@@ -1,6 +1,7 @@
 """A bucket and a fleet. Each benchmark runs in namespaces of its own, with SeaweedFS on loopback."""
 
 import contextlib
+import http.client
 import json
 import os
 import socket
@@ -215,10 +216,31 @@ def forward(runs: int) -> Results:
         yield from spaced_and_back_to_back("exec through another node", "on its own", 2.0, far, near, runs)
 
 
+def measure_collection() -> Results:
+    """The packs are empty, and are written through SeaweedFS's filer."""
+    count = 20_000
+
+    def write(numbers: range) -> None:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", 8888)) as filer:
+            for number in numbers:
+                filer.request("PUT", f"/buckets/bench/litter/packs/small/{2 * number:016x}", b"x")
+                filer.getresponse().read()
+
+    with running_home("", KEYS) as home, ThreadPoolExecutor(4) as threads:
+        home.cubby("remote", "set", "s3://bench/litter", "--endpoint", ENDPOINT, "--grace", "1s")
+        list(threads.map(write, (range(first, count, 4) for first in range(4))))
+        for step in ("condemned", "deleted"):
+            time.sleep(3)
+            began = time.perf_counter()
+            assert json.loads(home.cubby("remote", "gc", "--json"))[f"{step}_packs"] == count
+            yield figure(f"packs that a collection has {step}", count / (time.perf_counter() - began), "a second")
+
+
 def node(_: int) -> Results:
     """What the estimate for a million sandboxes rests on."""
     with joined("busy") as home:
         yield from measure_uploads(home)
+    yield from measure_collection()
     count = 20
     with joined("life") as first, joined("life") as second:
         names = [f"box-{number}" for number in range(count)]

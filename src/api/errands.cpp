@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/e2b/loan.hpp"
 #include "api/e2b/ports.hpp"
 #include "api/mcp/over_http.hpp"
 #include "document/json.hpp"
@@ -119,6 +120,16 @@ bool is_lent(const fleet::Summary& summary, const std::string& id) {
          sandbox::from_stored(summary.sandboxes[0].settings).lease;
 }
 
+// The id of what an earlier request with that Idempotency-Key has made, on any node.
+Task<std::string> made_once(engine::Engine& engine, std::string owner, std::string once) {
+  if (once.empty()) co_return "";
+  const std::vector<engine::SandboxPtr> all = co_await engine.list_everywhere(owner);
+  for (const engine::SandboxPtr& sandbox : all) {
+    if (const auto loan = e2b::Loan::of(*sandbox); loan && loan->once == once) co_return sandbox->record().id;
+  }
+  co_return "";
+}
+
 Look look_of(const std::string& method, bool is_the_thing_itself) {
   if (!is_the_thing_itself) return Look::none;
   if (method == "DELETE") return Look::remove;
@@ -228,6 +239,8 @@ Task<Purpose> purpose_of_e2b(engine::Engine& engine, http::Exchange& exchange, s
     const json wanted = parse(co_await peek_request(exchange));
     errand.is_new = true;
     errand.affinity = head.get("idempotency-key");
+    const std::string earlier = co_await made_once(engine, purpose.owner, printable(errand.affinity));
+    if (!earlier.empty()) errand.subjects.push_back({.id = earlier});
     errand.tree = tree_called(engine, purpose.owner, text(wanted, "templateID"), /*may_be_template=*/true);
     need_volumes(errand, purpose.owner, member(wanted, "volumeMounts"));
   } else if (path[0] == "templates") {

@@ -30,8 +30,7 @@ void probe(S3& s3) {
   if (fences) return;
   fail(Errc::unsupported,
        "the store of {} has no conditional writes (If-Match and If-None-Match on PUT), without which two "
-       "nodes could "
-       "overwrite each other's work",
+       "nodes could overwrite each other's work",
        s3.place().text());
 }
 

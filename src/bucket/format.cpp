@@ -50,7 +50,7 @@ bool is_large(PackId pack) {
 }
 
 std::string key_of(PackId pack) {
-  return fmt::format("{}{:016x}", is_large(pack) ? kLargePacks : "packs/small/", pack);
+  return fmt::format("{}{:016x}", is_large(pack) ? kLargePacks : kSmallPacks, pack);
 }
 
 std::optional<PackId> pack_with_key(std::string_view key) {
@@ -102,6 +102,10 @@ std::string wrap(const std::string& message) {
 
 Head read_head(std::string_view bytes, const std::string& url) {
   return unwrap<Head>(bytes, url);
+}
+
+Roll read_roll(std::string_view bytes, const std::string& url) {
+  return unwrap<Roll>(bytes, url);
 }
 
 Ledger read_ledger(std::string_view bytes, const std::string& url) {

@@ -16,9 +16,10 @@ constexpr const char* kLedger = "ledger";
 constexpr const char* kBell = "bell";
 constexpr const char* kHeads = "heads/";
 constexpr const char* kCommons = "heads/common/";
+constexpr const char* kCondemned = "condemned/";
 constexpr const char* kIds = "ids/";
 constexpr const char* kNotices = "notices/";
-constexpr const char* kPacks = "packs/";
+constexpr const char* kSmallPacks = "packs/small/";
 constexpr const char* kLargePacks = "packs/large/";
 
 // The one thing that changes about whatever is stored, and only by a conditional write.
@@ -53,14 +54,22 @@ struct Ledger {
   std::string id;  // of this bucket's contents
   std::uint64_t grace_ms = 0;
   std::string nonce;
-  std::uint64_t generation = 0;  // it grows when packs have been deleted
-  std::vector<Condemned> condemned;
-  std::vector<PackId> doomed;  // past saving, and perhaps deleted
+  std::uint64_t generation = 0;      // it grows when large packs have been deleted, or the horizon moves
+  std::vector<Condemned> condemned;  // large packs
+  std::vector<PackId> doomed;        // past saving, and perhaps deleted
   std::uint64_t collected_ms = 0;
+  std::uint64_t horizon_ms = 0;  // no head may begin to name a small pack that is older
 
   static auto fields(auto& m) {
-    return std::tie(m.id, m.grace_ms, m.nonce, m.generation, m.condemned, m.doomed, m.collected_ms);
+    return std::tie(m.id, m.grace_ms, m.nonce, m.generation, m.condemned, m.doomed, m.collected_ms,
+                    m.horizon_ms);
   }
+};
+
+// Small packs behind the horizon that no head named when this was written. Only collectors read it.
+struct Roll {
+  std::vector<PackId> packs;
+  static auto fields(auto& m) { return std::tie(m.packs); }
 };
 
 // A pack's last record. Its size follows it, in four bytes.
@@ -90,9 +99,10 @@ std::size_t index_size(std::string_view end);
 // Nothing if it is damaged.
 std::optional<PackIndex> read_index(std::string_view end, std::uint64_t pack_size);
 
-// Heads and the ledger prove themselves. These throw, with `url`, if one does not.
+// Heads, rolls and the ledger prove themselves. These throw, with `url`, if one does not.
 std::string wrap(const std::string& message);
 Head read_head(std::string_view bytes, const std::string& url);
 Ledger read_ledger(std::string_view bytes, const std::string& url);
+Roll read_roll(std::string_view bytes, const std::string& url);
 
 }  // namespace cubby::bucket

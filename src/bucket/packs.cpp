@@ -41,32 +41,46 @@ std::shared_ptr<const Ledger> Packs::ledger() {
   return ledger_ = fresh;
 }
 
+// By a listing, which gives the same time as it does to a collector.
+bool Packs::is_fit(PackId pack, const Ledger& ledger) {
+  const std::string key = key_of(pack);
+  bool is_fit = false;
+  s3_.list(key, [&](const Listed& object) {
+    is_fit = object.key == key && object.size == size_of(pack) &&
+             (is_large(pack) || object.modified >= WallTime(Millis(ledger.horizon_ms)));
+    return false;
+  });
+  return is_fit;
+}
+
 bool Packs::may_name(PackId pack) {
-  const std::uint64_t generation = ledger()->generation;
+  const std::shared_ptr<const Ledger> recent = ledger();
   {
     const std::scoped_lock lock(mutex_);
     wanted_[pack] = wall_now();
     if (barred_.contains(pack) || seen_.contains(pack)) return !barred_.contains(pack);
   }
-  if (s3_.size_of(key_of(pack)) != size_of(pack)) return false;
+  if (!is_fit(pack, *recent)) return false;
   const std::scoped_lock lock(mutex_);
-  if (generation == ledger_->generation) seen_.insert(pack);
+  if (recent->generation == ledger_->generation) seen_.insert(pack);
   return true;
 }
 
-void Packs::confirm(const std::vector<PackId>& packs) {
+bool Packs::confirm(const std::vector<PackId>& packs) {
   constexpr int kMaxRounds = 5;
   for (int round = 0; round < kMaxRounds; ++round) {
     const std::uint64_t generation = ledger()->generation;
+    std::atomic<bool> may_name_all = true;
     in_parallel(packs.size(), [&](std::size_t at) {
-      if (!may_name(packs[at]))
-        fail(Errc::unavailable, "{} was collected during an upload", s3_.url_of(key_of(packs[at])));
+      if (!may_name(packs[at])) may_name_all = false;
     });
+    if (!may_name_all) return false;
     const bool is_same = ledger()->generation == generation;
     const std::scoped_lock lock(mutex_);
-    if (is_same && std::ranges::none_of(packs, [&](PackId pack) { return barred_.contains(pack); })) return;
+    if (is_same && std::ranges::none_of(packs, [&](PackId pack) { return barred_.contains(pack); }))
+      return true;
   }
-  fail(Errc::unavailable, "the bucket is being collected too often for an upload");
+  return false;
 }
 
 std::uint64_t Packs::size_of(PackId pack) {

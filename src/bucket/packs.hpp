@@ -2,8 +2,8 @@
 // it, and every call blocks.
 //
 // A pack that no head has named for a grace period may be deleted. So a head may name a pack that its last
-// version did not only if a recent ledger does not condemn it, and it has been seen since that ledger's
-// generation began.
+// version did not only if a recent ledger neither condemns it nor has it behind its horizon, and it has been
+// seen since that ledger's generation began.
 #pragma once
 
 #include <set>
@@ -30,8 +30,8 @@ class Packs {
   // A recent one. Throws if the bucket has been emptied.
   std::shared_ptr<const Ledger> ledger();
   bool may_name(PackId pack);
-  // Throws unless they may all be named, by a head that is written at once.
-  void confirm(const std::vector<PackId>& packs);
+  // Whether they may all be named, by a head that is written at once.
+  bool confirm(const std::vector<PackId>& packs);
 
   // Zero if it is not known.
   std::uint64_t size_of(PackId pack);
@@ -46,6 +46,8 @@ class Packs {
   void forget_all_but(const std::set<PackId>& kept);
 
  private:
+  bool is_fit(PackId pack, const Ledger& ledger);
+
   S3& s3_;
   std::string id_;
   std::mutex mutex_;

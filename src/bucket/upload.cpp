@@ -19,12 +19,20 @@ constexpr std::size_t kPackSize = 4 * S3::kPartSize - 1_MiB;
 constexpr std::size_t kLargePack = 1_MiB;
 constexpr std::size_t kMaxItems = 32768;
 constexpr std::size_t kMaxInFlight = 3;
+constexpr int kMaxTries = 5;
 constexpr std::size_t kWorthLookingAround = 64;  // objects
 
 struct Wanted {
   Hash hash;
   bool is_list = false;
   std::optional<store::Location> place;
+};
+
+struct Sent {
+  std::vector<PackId> named;
+  std::vector<PackId> added;  // those of them that were not held
+  std::uint64_t bytes = 0;
+  std::uint64_t reused = 0;
 };
 
 class Upload {
@@ -35,7 +43,7 @@ class Upload {
         shipment_(shipment),
         held_(shipment.held.begin(), shipment.held.end()) {}
 
-  Shipped run() {
+  Sent run() {
     gather();
     if (!shipment_.resends) {
       if (shipment_.is_whole) learn_held();
@@ -52,11 +60,8 @@ class Upload {
       result_.reused += one.place->size;
     }
     send_rest(named);
-    std::vector<PackId> added;
-    std::ranges::set_difference(named, held_, std::back_inserter(added));
-    packs_.confirm(added);
-    result_.packs = {named.begin(), named.end()};
-    result_.is_whole = shipment_.is_whole;
+    std::ranges::set_difference(named, held_, std::back_inserter(result_.added));
+    result_.named = {named.begin(), named.end()};
     return result_;
   }
 
@@ -153,7 +158,7 @@ class Upload {
         index.items.push_back({.hash = next->hash, .size = static_cast<std::uint32_t>(record.size())});
         if (!next->is_list) ++index.chunks;
       }
-      result_.sent += bytes.size();
+      result_.bytes += bytes.size();
       if (in_flight.size() == kMaxInFlight) {
         named.insert(in_flight.front().get());
         in_flight.pop_front();
@@ -170,13 +175,26 @@ class Upload {
   const Shipment& shipment_;
   std::set<PackId> held_;
   std::vector<Wanted> wanted_;
-  Shipped result_;
+  Sent result_;
 };
 
 }  // namespace
 
-Shipped upload(Packs& packs, const store::ObjectStore& objects, const Shipment& shipment) {
-  return Upload(packs, objects, shipment).run();
+Shipped upload(Bucket& bucket, const store::ObjectStore& objects, Shipment shipment) {
+  Packs& packs = bucket.packs();
+  for (int tries = 0; tries < kMaxTries; ++tries) {
+    const Sent sent = Upload(packs, objects, shipment).run();
+    const WallTime deadline = wall_now() + Millis(packs.ledger()->grace_ms / 2);
+    if (!packs.confirm(sent.added)) continue;
+    shipment.head.packs = sent.named;
+    const Bucket::Written written = bucket.write(shipment.key, shipment.head, shipment.tag);
+    // If the machine was suspended, or the write hung, collectors have not waited for it.
+    if (!written.is_ours || wall_now() < deadline || packs.confirm(sent.added))
+      return {.written = written, .sent = sent.bytes, .reused = sent.reused};
+    shipment.tag = written.now.tag;
+    std::erase_if(shipment.held, [&](PackId pack) { return !std::ranges::binary_search(sent.named, pack); });
+  }
+  fail(Errc::unavailable, "the bucket is being collected too often for an upload");
 }
 
 }  // namespace cubby::bucket

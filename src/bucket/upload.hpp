@@ -1,7 +1,7 @@
-// Sends a bucket the objects of some trees that it lacks.
+// Sends a bucket the objects of some trees that it lacks, and then the head that names them.
 #pragma once
 
-#include "bucket/packs.hpp"
+#include "bucket/bucket.hpp"
 #include "store/object_store.hpp"
 
 namespace cubby::bucket {
@@ -10,10 +10,14 @@ namespace cubby::bucket {
 constexpr std::size_t kMaxSmallPacks = 256;
 
 struct Shipment {
+  std::string key;
+  Head head;        // but for its packs
+  std::string tag;  // of the version that it is to replace
+
   // Each tree, after one that differs little from it and is in `held` or earlier in this list. The caller has
   // all of them pinned.
   std::vector<std::pair<store::Hash, store::Hash>> trees;
-  std::vector<PackId> held;  // by the head's last version
+  std::vector<PackId> held;  // by that version
   // Nothing is taken to be in `held` unseen. Then the result leaves out those that are of little use.
   bool is_whole = false;
   bool resends = false;       // all of it, for a bucket that is damaged
@@ -21,13 +25,12 @@ struct Shipment {
 };
 
 struct Shipped {
-  std::vector<PackId> packs;  // for the head to name, at once
+  Bucket::Written written;
   std::uint64_t sent = 0;
   std::uint64_t reused = 0;
-  bool is_whole = false;
 };
 
 // Blocks.
-Shipped upload(Packs& packs, const store::ObjectStore& objects, const Shipment& shipment);
+Shipped upload(Bucket& bucket, const store::ObjectStore& objects, Shipment shipment);
 
 }  // namespace cubby::bucket

@@ -17,7 +17,8 @@ Page read_page(std::string_view xml) {
   for (const pugi::xml_node object : listing.children("Contents")) {
     page.objects.push_back({.key = object.child_value("Key"),
                             .tag = object.child_value("ETag"),
-                            .modified = parse_time(object.child_value("LastModified")).value_or(wall_now())});
+                            .modified = parse_time(object.child_value("LastModified")).value_or(wall_now()),
+                            .size = object.child("Size").text().as_ullong()});
   }
   if (!listing.child("IsTruncated").text().as_bool()) return page;
   page.next = listing.child_value("NextContinuationToken");

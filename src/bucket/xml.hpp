@@ -12,8 +12,9 @@ namespace cubby::bucket {
 
 struct Listed {
   std::string key;
-  std::string tag;  // its ETag
-  WallTime modified;
+  std::string tag;    // its ETag
+  WallTime modified;  // rounded down to its second
+  std::uint64_t size = 0;
 };
 
 struct Page {

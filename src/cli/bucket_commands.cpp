@@ -8,6 +8,7 @@
 #include "base/units.hpp"
 #include "cli/client.hpp"
 #include "cli/remote.hpp"
+#include "wire/aws_variables.hpp"
 
 namespace cubby::cli {
 namespace {
@@ -55,6 +56,7 @@ void print_remote(const Arguments& arguments, const Json& remote) {
                                 ? "never"
                                 : fmt::format("after {} without use", format_duration(patience))});
   rows.push_back({"evicted", remote.at("evicted").dump()});
+  rows.push_back({"grace period", format_duration(Millis(remote.at("grace_ms").get<Millis::rep>()))});
   if (remote.at("problem").is_string()) rows.push_back({"problem", remote.at("problem")});
   print_table(rows);
 }
@@ -69,10 +71,7 @@ int set_command(const Arguments& arguments) {
       request["grace_ms"] = in_context("--grace", [&] { return parse_duration(*given).count(); });
   });
   print_remote(arguments, call("PUT", "/v1/remote", request));
-  // As in fleet::Setup::variables, which the client does not link.
-  constexpr std::array kSources{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE",
-                                "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE"};
-  if (std::ranges::none_of(kSources, [&](const char* name) { return request["variables"].contains(name); }))
+  if (!wire::name_credentials(request["variables"]))
     say("this command has no credentials, so the daemon uses its own, and needs them whenever it starts");
   return 0;
 }

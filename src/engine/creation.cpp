@@ -90,12 +90,11 @@ void Engine::check_secrets(const std::string& owner, const sandbox::NetworkSetti
   }
 }
 
-void Engine::check_quota(const std::string& owner, isolation::Limits& limits,
-                         const std::vector<SandboxPtr>& absent) const {
+void Engine::check_quota(const std::string& owner, isolation::Limits& limits) const {
   if (owner == kLocalOwner) return;
   std::vector<isolation::Limits> others;
   for (const SandboxPtr& sandbox : list(owner, /*even_unfinished=*/true)) others.push_back(sandbox->limits());
-  for (const SandboxPtr& sandbox : absent) others.push_back(sandbox->limits());
+
   keys_.rights_of(owner).check_quota(limits, others, context_.default_limits);
 }
 
@@ -110,13 +109,13 @@ std::string Engine::free_space_name(const std::string& owner, const std::string&
 }
 
 // Its name and its space's must be free on other nodes too, and its owner's sandboxes there count.
-Task<std::vector<Roaming::Use>> Engine::reserve_names(NewSandbox& request) const {
+Task<std::vector<Roaming::Use>> Engine::reserve_elsewhere(NewSandbox& request, std::string id) const {
   std::vector<Roaming::Use> reserved;
   sandbox::Settings& settings = request.settings;
   if (keys_.rights_of(request.owner).has_quota() && settings.pool.empty()) {
-    const Absent absent = co_await roaming_->absent(request.owner, Name::Kind::sandbox);
-    isolation::Limits limits = settings.limits;
-    if (!absent.sandboxes.empty()) check_quota(request.owner, limits, absent.sandboxes);
+    const isolation::Limits limits =
+        request.pool.empty() ? settings.limits : pools_.get(request.owner, request.pool)->settings.limits;
+    reserved.push_back(co_await roaming_->admit(request.owner, std::move(id), limits));
   }
   if (settings.throwaway || settings.is_member()) co_return reserved;
   if (request.name) {
@@ -138,11 +137,11 @@ Task<std::vector<Roaming::Use>> Engine::reserve_names(NewSandbox& request) const
 }
 
 Task<SandboxPtr> Engine::create(NewSandbox request) {
+  const std::string id = random_id();
   std::vector<Roaming::Use> reserved;
-  if (roaming_ != &staying_) reserved = co_await reserve_names(request);
+  if (roaming_ != &staying_) reserved = co_await reserve_elsewhere(request, id);
   if (!request.pool.empty()) co_return co_await claim(std::move(request));
   const auto began = Clock::now();
-  const std::string id = random_id();
   const std::string name = request.name.value_or((request.settings.throwaway ? "run-" : "box-") + id);
   check_free(request.owner, name, request.settings.is_member());
   const isolation::Kind tier = choose_tier(request.owner, request.settings.isolation);
@@ -226,9 +225,7 @@ Task<SandboxPtr> Engine::claim(NewSandbox request) {
       limits.cpus || limits.pids || limits.disk) {
     fail(Errc::invalid_argument,
          "a copy from a pool has the pool's image, tier, files, mounts and limits, and no space or "
-         "recording; it takes "
-         "only variables, network "
-         "rules, a ttl, an idle time and --no-history");
+         "recording; it takes only variables, network rules, a ttl, an idle time and --no-history");
   }
   const std::string name = request.name.value_or((given.throwaway ? "run-" : "box-") + random_id());
   check_free(request.owner, name);

@@ -202,10 +202,8 @@ Task<store::VolumeRecord> Engine::create_volume(std::string owner, std::string n
 }
 
 Task<std::vector<store::VolumeRecord>> Engine::volumes_everywhere(std::string owner) const {
-  std::vector<store::VolumeRecord> found = (co_await roaming_->absent(owner, Name::Kind::volume)).volumes;
-  std::ranges::copy(volumes_.list(owner), std::back_inserter(found));
-  std::ranges::sort(found, {}, &store::VolumeRecord::name);
-  co_return found;
+  const Absent absent = co_await roaming_->absent(owner, Name::Kind::volume);
+  co_return sorted_together(absent.volumes, volumes_.list(owner), &store::VolumeRecord::name);
 }
 
 Task<> Engine::remove_volume(store::VolumeRecord volume) {
@@ -232,10 +230,9 @@ std::vector<SandboxPtr> Engine::list(const std::string& owner, bool even_unfinis
 }
 
 Task<std::vector<SandboxPtr>> Engine::list_everywhere(std::string owner) const {
-  std::vector<SandboxPtr> found = (co_await roaming_->absent(owner, Name::Kind::sandbox)).sandboxes;
-  std::ranges::copy(list(owner), std::back_inserter(found));
-  std::ranges::sort(found, {}, [](const SandboxPtr& sandbox) { return sandbox->record().name; });
-  co_return found;
+  const Absent absent = co_await roaming_->absent(owner, Name::Kind::sandbox);
+  co_return sorted_together(absent.sandboxes, list(owner),
+                            [](const SandboxPtr& one) { return one->record().name; });
 }
 
 std::vector<SandboxPtr> Engine::all() const {

@@ -156,8 +156,7 @@ class Engine {
   // Throws unless the owner has each secret that is named.
   void check_secrets(const std::string& owner, const sandbox::NetworkSettings& network) const;
   // Throws unless the owner may have one more sandbox. It may fill in a memory limit.
-  void check_quota(const std::string& owner, isolation::Limits& limits,
-                   const std::vector<SandboxPtr>& absent = {}) const;
+  void check_quota(const std::string& owner, isolation::Limits& limits) const;
   Task<Turnstile::Turn> access_turn() { return access_.enter(); }
 
   std::optional<WallTime> expiry(const Sandbox& sandbox) const;
@@ -187,7 +186,7 @@ class Engine {
   void publish(const SandboxPtr& sandbox);
   SandboxPtr revive(store::SandboxRecord record, bool& is_too_weak);
   Task<> put_in_service(SandboxPtr sandbox);
-  Task<std::vector<Roaming::Use>> reserve_names(NewSandbox& request) const;
+  Task<std::vector<Roaming::Use>> reserve_elsewhere(NewSandbox& request, std::string id) const;
   Task<SandboxPtr> open_workshop(std::string owner, sandbox::Settings settings, store::Hash tree);
   Task<> start_and_enroll(SandboxPtr sandbox, NewSandbox request);
   Task<SandboxPtr> claim(NewSandbox request);

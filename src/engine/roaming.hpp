@@ -1,6 +1,8 @@
 // What the engine must know of things that are not on this node. Without a bucket there are none.
 #pragma once
 
+#include <algorithm>
+
 #include "sandbox/sandbox.hpp"
 
 namespace cubby::engine {
@@ -49,6 +51,14 @@ struct Absent {
   std::vector<std::string> spaces;
 };
 
+// One listing of what is absent and what is here.
+template <typename T, typename NameOf>
+std::vector<T> sorted_together(std::vector<T> absent, const std::vector<T>& here, NameOf name_of) {
+  absent.insert(absent.end(), here.begin(), here.end());
+  std::ranges::sort(absent, {}, name_of);
+  return absent;
+}
+
 class Roaming {
  public:
   // While it lives, that thing stays on this node.
@@ -58,6 +68,11 @@ class Roaming {
 
   // For something that is about to be made. Throws if the name is taken elsewhere.
   virtual Task<Use> reserve(Name /*name*/) { co_return nullptr; }
+  // For a sandbox that is about to be made. Throws unless its owner's quota has room for it, beside those
+  // that are elsewhere. While the result lives, it counts on every node.
+  virtual Task<Use> admit(std::string /*owner*/, std::string /*id*/, isolation::Limits /*limits*/) {
+    co_return nullptr;
+  }
   virtual Task<Absent> absent(std::string /*owner*/, Name::Kind /*kind*/) { co_return Absent(); }
   // Nothing if it does not travel.
   virtual std::optional<Standing> standing(const sandbox::Sandbox& /*sandbox*/) { return std::nullopt; }

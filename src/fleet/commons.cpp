@@ -162,17 +162,21 @@ Task<> Commons::send(std::string id, Item item) {
   std::vector<store::Pin> pins;
   if (!item.record.empty()) pins = co_await complete(engine_, item);
   const std::string plain = wire::encode(item);
-  bucket::Head head{.epoch = last.head.epoch + 1,
-                    .is_removed = item.record.empty(),
-                    .trees = item.trees,
-                    .details = group_ == Group::assets
-                                   ? plain
-                                   : engine_.keyring().sealer().seal(plain, "the record " + id)};
+  const bucket::Head head{.epoch = last.head.epoch + 1,
+                          .is_removed = item.record.empty(),
+                          .trees = item.trees,
+                          .details = group_ == Group::assets
+                                         ? plain
+                                         : engine_.keyring().sealer().seal(plain, "the record " + id)};
   const auto write = [&] {
-    bucket::Shipment shipment{.held = last.head.packs, .is_whole = true, .looks_around = !tell_};
+    bucket::Shipment shipment{.key = prefix_ + id,
+                              .head = head,
+                              .tag = last.tag,
+                              .held = last.head.packs,
+                              .is_whole = true,
+                              .looks_around = !tell_};
     for (const store::Hash& tree : item.trees) shipment.trees.emplace_back(store::Hash(), tree);
-    head.packs = bucket::upload(remote_.bucket().packs(), engine_.vault().objects(), shipment).packs;
-    return remote_.bucket().write(prefix_ + id, head, last.tag);
+    return bucket::upload(remote_.bucket(), engine_.vault().objects(), std::move(shipment)).written;
   };
   owes_bell_ = true;
   const bucket::Bucket::Written written = co_await remote_.transfers().run(write);

@@ -114,6 +114,9 @@ Task<engine::Absent> Node::absent(std::string owner, Kind kind) {
   std::map<Name, Sighting> found;
   std::map<std::string, Version> stored;
   std::map<std::string, std::string> answers;
+  // Before the listing too, since a removal is forgotten once the bucket has it.
+  std::set<Name> removed;
+  for (const Name& name : held->remote.removed(owner)) removed.insert(name);
   if (members_) {
     const auto list = [&] {
       for (const Kind one : kinds_for(kind))
@@ -129,7 +132,6 @@ Task<engine::Absent> Node::absent(std::string owner, Kind kind) {
       log::info("a list lacks what is only in the bucket: {}", error.what());
     }
   }
-  std::set<Name> removed;
   for (const Name& name : held->remote.removed(owner)) removed.insert(name);
   std::vector<Sighting> live;
   for (const auto& [node, answer] : answers) {

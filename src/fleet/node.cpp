@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "async/pause.hpp"
 #include "base/fs.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -24,6 +25,10 @@ constexpr auto kRereadGap = 5min;
 constexpr auto kTidyGap = 10min;
 constexpr auto kSettlePatience = 45s;
 
+const char* activity_of(const Name& name) {
+  return name.kind >= Kind::volume ? "in use" : "running";
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);
@@ -34,11 +39,15 @@ std::string host_name() {
 
 Node::Session::Session(Node& node, Setup setup)
     : remote(node.engine_, node.home_, std::move(setup), node.id_, node.is_in_fleet()),
-      credentials(node.engine_, remote, Commons::Group::credentials, node.teller("credentials")),
-      assets(node.engine_, remote, Commons::Group::assets, node.teller("assets")) {}
+      credentials(node.engine_, remote, Commons::Group::credentials,
+                  node.teller(Commons::Group::credentials)),
+      assets(node.engine_, remote, Commons::Group::assets, node.teller(Commons::Group::assets)) {}
 
 Node::Node(engine::Engine& engine, std::string home, NodeSettings settings)
-    : engine_(engine), home_(std::move(home)), settings_(std::move(settings)) {
+    : engine_(engine),
+      home_(std::move(home)),
+      settings_(std::move(settings)),
+      quotas_(engine, [this](std::string owner) { return ask_all("claims", std::move(owner), 5s); }) {
   if (!settings_.fleet) return;
   members_.emplace(*settings_.fleet);
   link_.emplace(engine_.keyring().sealer().name_for("the link between nodes"));
@@ -123,9 +132,11 @@ Task<Setup> Node::join(Wish wish) {
   setup.seal(engine_.keyring(), wish.variables);
   const auto ask = [&, variables = setup.variables(engine_.keyring())] {
     bucket::S3 s3(setup.place, variables);
-    return bucket::join(s3, wish.grace).id;
+    return bucket::join(s3, wish.grace);
   };
-  setup.ledger = co_await engine_.vault().workers().run(ask);
+  const bucket::Ledger ledger = co_await engine_.vault().workers().run(ask);
+  setup.ledger = ledger.id;
+  setup.grace_ms = ledger.grace_ms;
   const bool is_same = old && old->ledger == setup.ledger;
   if (!is_same && session_) {
     for (const auto& [name, holding] : session_->remote.holdings()) {
@@ -179,7 +190,7 @@ Task<> Node::close(bool flushes) {
   co_await old->assets.shut_down();
   co_await old->tasks.join();
   // Its calls now fail at once. Its successor needs its files.
-  for (Condition never; old.use_count() > 1;) co_await never.wait_until(Clock::now() + 10ms);
+  while (old.use_count() > 1) co_await pause_until(Clock::now() + 10ms);
 }
 
 Task<bool> Node::settle(Commons::Group group, Millis patience) {
@@ -188,8 +199,7 @@ Task<bool> Node::settle(Commons::Group group, Millis patience) {
   // The authority is a file, of which the catalog says nothing.
   held->credentials.on_change();
   held->remote.absorb();
-  Commons& commons = group == Commons::Group::assets ? held->assets : held->credentials;
-  co_return co_await commons.settle(Clock::now() + patience);
+  co_return co_await held->commons(group).settle(Clock::now() + patience);
 }
 
 Task<> Node::settle() {
@@ -317,9 +327,8 @@ Task<> Node::permit_pull(bool is_forced, Name name, Version version) {
   if (holder == Holder::nobody) co_return;
   fail(Errc::conflict,
        "{} is {} on node {}, or was pulled there in the last minute. Stop {} there, or add --force: that "
-       "node then stops it, and keeps "
-       "what it had not uploaded as a fork",
-       name.text(), Summary::of(version).state(), printable(version.head.holder),
+       "node then stops it, and keeps what it had not uploaded as a fork",
+       name.text(), activity_of(name), printable(version.head.holder),
        name.kind >= Kind::volume ? "the sandboxes that use it" : "it");
 }
 
@@ -360,8 +369,9 @@ Task<> Node::remove(Name name, bool is_forced) {
   Holder holder = Holder::nobody;
   if (Summary::of(version).is_active && !is_forced) holder = co_await holder_of(version);
   if (holder != Holder::nobody)
-    fail(Errc::conflict, "{} is {} on node {}; stop it there, or add --force", name.text(),
-         Summary::of(version).state(), printable(version.head.holder));
+    fail(Errc::conflict,
+         "{} is {} on node {}, or was pulled there in the last minute; stop it there, or add --force",
+         name.text(), activity_of(name), printable(version.head.holder));
   co_await held->remote.remove(name, version);
   if (held->remote.is_here(name)) held->remote.touch(name);
 }
@@ -369,6 +379,10 @@ Task<> Node::remove(Name name, bool is_forced) {
 Task<bucket::Collected> Node::collect() {
   const SessionPtr held = session();
   co_return co_await held->remote.transfers().run([&] { return bucket::collect(held->remote.bucket()); });
+}
+
+Task<engine::Roaming::Use> Node::admit(std::string owner, std::string id, isolation::Limits limits) {
+  return quotas_.admit(std::move(owner), std::move(id), limits);
 }
 
 void Node::on_removal(const engine::Sandbox& sandbox) {

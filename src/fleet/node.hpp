@@ -5,6 +5,7 @@
 #include "bucket/collection.hpp"
 #include "fleet/commons.hpp"
 #include "fleet/link.hpp"
+#include "fleet/quotas.hpp"
 #include "fleet/settings.hpp"
 #include "http/exchange.hpp"
 
@@ -105,6 +106,7 @@ class Node final : public engine::Roaming {
   Task<> answer(http::Exchange& exchange);
 
   Task<Use> reserve(Name name) override;
+  Task<Use> admit(std::string owner, std::string id, isolation::Limits limits) override;
   Task<engine::Absent> absent(std::string owner, Kind kind) override;
   std::optional<engine::Standing> standing(const engine::Sandbox& sandbox) override;
   void on_removal(const engine::Sandbox& sandbox) override;
@@ -113,6 +115,7 @@ class Node final : public engine::Roaming {
  private:
   struct Session {
     Session(Node& node, Setup setup);
+    Commons& commons(Commons::Group group) { return group == Commons::Group::assets ? assets : credentials; }
 
     Remote remote;
     Commons credentials;
@@ -156,11 +159,11 @@ class Node final : public engine::Roaming {
   std::vector<Member> peers();
   // The answer of each that gives one, by node.
   Task<std::map<std::string, std::string>> ask_all(std::string operation, std::string body, Millis patience);
-  Commons::Tell teller(const char* group);
-  Task<> tell_peers(std::string group);
+  Commons::Tell teller(Commons::Group group);
+  Task<> tell_peers(Commons::Group group);
   // The node that says it has it. Empty if none does.
   Task<std::string> ask_around(Subject subject);
-  Task<> bury_removed(SessionPtr session, std::string owner);
+
   Task<std::string> serve_call(std::string operation, std::string body);
   Task<> hand_over(SessionPtr session, Name name, Clock::time_point deadline);
   Task<> offer(Name name);
@@ -174,6 +177,7 @@ class Node final : public engine::Roaming {
   Turnstile setting_;
   std::optional<Members> members_;
   std::optional<Link> link_;
+  Quotas quotas_;
   std::map<std::string, std::pair<std::string, Clock::time_point>>
       places_;                                       // by subject: its node, and until when
   std::map<std::string, Clock::time_point> silent_;  // nodes that are not asked again until then

@@ -1,6 +1,7 @@
 // What nodes ask of each other, and how one hands over all that it has.
 #include <sys/socket.h>
 
+#include "async/pause.hpp"
 #include "async/tcp.hpp"
 #include "async/together.hpp"
 #include "base/log.hpp"
@@ -17,6 +18,18 @@ constexpr std::size_t kLanes = 8;
 constexpr auto kDrainPatience = 10min;
 // For the Service to stop sending clients here.
 constexpr auto kLinger = 2s;
+
+struct Refresh {
+  Commons::Group group = Commons::Group::credentials;
+  static auto fields(auto& m) { return std::tie(m.group); }
+};
+
+// A node that is stopping leaves this to its last flush.
+Task<> bury_removed(Remote& remote, std::string owner) {
+  const Remote::Push asking{.confirms = true};
+  const std::vector<Name> names = remote.removed(owner);
+  for (const Name& name : names) co_await remote.push(name, asking);
+}
 
 Task<> note_answer(Task<std::string> asking, std::string node, std::map<std::string, std::string>& answers) {
   try {
@@ -64,13 +77,14 @@ Task<std::map<std::string, std::string>> Node::ask_all(std::string operation, st
   co_return answers;
 }
 
-Commons::Tell Node::teller(const char* group) {
+Commons::Tell Node::teller(Commons::Group group) {
   return is_in_fleet() ? Commons::Tell([this, group] { return tell_peers(group); }) : nullptr;
 }
 
-Task<> Node::tell_peers(std::string group) {
-  const Millis patience = group == "assets" ? kDrainPatience : 40s;
-  co_await ask_all("refresh", group, patience);
+Task<> Node::tell_peers(Commons::Group group) {
+  const Millis patience = group == Commons::Group::assets ? kDrainPatience : 40s;
+  const Refresh refresh{.group = group};
+  co_await ask_all("refresh", wire::encode(refresh), patience);
 }
 
 Task<> Node::announce(std::string news) {
@@ -85,14 +99,6 @@ Task<std::string> Node::ask_around(Subject subject) {
   co_return "";
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes the bucket
-Task<> Node::bury_removed(SessionPtr session, std::string owner) {
-  if (stopping_) co_return;  // the last flush does it
-  const Remote::Push asking{.confirms = true};
-  const std::vector<Name> names = session->remote.removed(owner);
-  for (const Name& name : names) co_await session->remote.push(name, asking);
-}
-
 // By the link too, so that it holds while the bucket is away.
 Task<> Node::revoke(std::string key, bool purges) {
   const SessionPtr held = session();
@@ -103,7 +109,7 @@ Task<> Node::revoke(std::string key, bool purges) {
   // uploaded.
   co_await settle(Commons::Group::credentials, 1min);
   const std::string owner = engine::owner_of(key);
-  co_await bury_removed(held, owner);
+  if (!stopping_) co_await bury_removed(held->remote, owner);
   for (const bucket::Version& version : co_await heads(owner)) {
     const Name name = Summary::of(version).name;
     const bool is_ours = version.head.holder == id_ && held->remote.is_here(name);
@@ -113,6 +119,7 @@ Task<> Node::revoke(std::string key, bool purges) {
 
 Task<std::string> Node::serve_call(std::string operation, std::string body) {
   if (operation == "ping") co_return id_;
+  if (operation == "claims") co_return quotas_.claims_of(body);
   if (operation == "hear") {
     listener_(body);
     co_return "";
@@ -120,13 +127,12 @@ Task<std::string> Node::serve_call(std::string operation, std::string body) {
   const SessionPtr held = session();
   Remote& remote = held->remote;
   if (operation == "refresh") {
-    Commons& commons = body == "assets" ? held->assets : held->credentials;
-    co_await commons.refresh();
+    co_await held->commons(wire::decode<Refresh>(body).group).refresh();
     co_return "";
   }
   if (operation == "revoke" || operation == "purge") {
     co_await engine::revoke_key_here(engine_, body, operation == "purge");
-    co_await bury_removed(held, engine::owner_of(body));
+    if (!stopping_) co_await bury_removed(remote, engine::owner_of(body));
     co_return "";
   }
   if (operation == "has") {
@@ -254,7 +260,7 @@ Task<> Node::drain(Millis patience) {
   co_await settle();
   co_await offers_.join();
   is_drained_ = true;
-  for (Condition never; Clock::now() < began + kLinger;) co_await never.wait_until(began + kLinger);
+  co_await pause_until(began + kLinger);
 }
 
 }  // namespace cubby::fleet

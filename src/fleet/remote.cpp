@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "async/pause.hpp"
 #include "base/fs.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -338,8 +339,7 @@ Task<> Remote::keep_sweeping() {
     }
     absorb();
     // What changes meanwhile gathers in the inbox, and wakes nobody.
-    Condition never;
-    if (!stopping_) co_await never.wait_until(std::min(next, Clock::now() + kGathering / 2));
+    if (!stopping_) co_await pause_until(std::min(next, Clock::now() + kGathering / 2));
   }
 }
 

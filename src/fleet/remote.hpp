@@ -128,8 +128,7 @@ class Remote {
   Task<std::optional<Load>> load(HoldingPtr holding);
   Task<> upload(HoldingPtr holding, Push options);
   Task<> send(HoldingPtr holding, Push options);
-  bucket::Bucket::Written write(const Holding& holding, const Load& load, bool repairs,
-                                bucket::Shipped& shipped);
+  bucket::Shipped write(const Holding& holding, const Load& load, bool is_whole, bool repairs);
   Task<> settle(HoldingPtr holding, bucket::Version there);
   Task<bool> is_own_write(HoldingPtr holding, bucket::Version there);
   Task<> remove_head(HoldingPtr holding);

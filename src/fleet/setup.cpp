@@ -2,12 +2,11 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/durable.hpp"
 #include "base/fs.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "wire/aws_variables.hpp"
 #include "wire/codec.hpp"
 
 namespace cubby::fleet {
@@ -36,9 +35,7 @@ bucket::Variables Setup::variables(gateway::Keyring& keyring) const {
   const std::string packed =
       sealed_variables.empty() ? "" : keyring.sealer().open(sealed_variables, kPurpose);
   for (const std::string& line : store::unpack_command(packed)) found.emplace(cut(line, '='));
-  constexpr std::array kSources{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE",
-                                "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE"};
-  if (std::ranges::any_of(kSources, [&](const char* name) { return found.contains(name); })) return found;
+  if (wire::name_credentials(found)) return found;
   for (char* const* line = environ; *line != nullptr; ++line) {
     const auto [name, value] = cut(*line, '=');
     if (name.starts_with("AWS_") || name == "HOME") found.emplace(name, value);

@@ -14,8 +14,11 @@ struct Setup {
   std::string ledger;  // its id
   std::uint64_t evict_after_ms = 0;
   std::string sealed_variables;
+  std::uint64_t grace_ms = 0;  // as the ledger has it
 
-  static auto fields(auto& m) { return std::tie(m.place, m.ledger, m.evict_after_ms, m.sealed_variables); }
+  static auto fields(auto& m) {
+    return std::tie(m.place, m.ledger, m.evict_after_ms, m.sealed_variables, m.grace_ms);
+  }
   static std::optional<Setup> load(const std::string& home);
   void save(const std::string& home) const;
 

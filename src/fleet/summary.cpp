@@ -56,8 +56,11 @@ bool Summary::is_vacant() const {
 }
 
 const char* Summary::state() const {
-  if (is_active) return sandboxes.empty() ? "in use" : "running";
-  if (sandboxes.empty()) return "idle";
+  if (sandboxes.empty()) return is_active ? "in use" : "idle";
+  const auto is_at_rest = [](const Sandbox& one) {
+    return one.state == "stopped" || one.state == "hibernated";
+  };
+  if (is_active && !std::ranges::all_of(sandboxes, is_at_rest)) return "running";
   return std::ranges::count(sandboxes, "hibernated", &Sandbox::state) > 0 ? "hibernated" : "stopped";
 }
 

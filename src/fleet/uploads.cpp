@@ -120,35 +120,33 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
 }
 
 // Blocks.
-bucket::Bucket::Written Remote::write(const Holding& holding, const Load& load, bool repairs,
-                                      bucket::Shipped& shipped) {
+bucket::Shipped Remote::write(const Holding& holding, const Load& load, bool is_whole, bool repairs) {
   const bucket::Head& last = holding.version.head;
-  bucket::Shipment shipment{.held = last.packs,
-                            .is_whole = repairs || is_due_for_whole(holding),
+  bucket::Shipment shipment{.key = key_of(holding.name),
+                            .tag = holding.version.tag,
+                            .held = last.packs,
+                            .is_whole = is_whole,
                             .resends = repairs,
                             .looks_around = !is_in_fleet_};
   for (const auto& pair : load.trees) {
-    if (shipment.is_whole || !std::ranges::binary_search(holding.covered, pair.second))
-      shipment.trees.push_back(pair);
+    if (is_whole || !std::ranges::binary_search(holding.covered, pair.second)) shipment.trees.push_back(pair);
   }
-  shipment.trees.emplace_back(shipment.is_whole ? Hash() : holding.parcel.hash(), load.parcel.hash());
-  const std::string key = key_of(holding.name);
-  bucket::Head head{.epoch = holding.version.is_there() ? last.epoch : last.epoch + 1,
-                    .holder = node_,
-                    .made_ms = to_epoch_ms(load.time),
-                    .trees = {load.parcel.hash()},
-                    .ids = ids_of(load.summary),
-                    .expiry_ms = load.expiry_ms,
-                    .details = wire::encode(load.summary)};
-  for (const std::string& id : head.ids) {
-    if (repairs || !std::ranges::binary_search(last.ids, id)) bucket_.set_id(id, key);
+  shipment.trees.emplace_back(is_whole ? Hash() : holding.parcel.hash(), load.parcel.hash());
+  shipment.head = {.epoch = holding.version.is_there() ? last.epoch : last.epoch + 1,
+                   .holder = node_,
+                   .made_ms = to_epoch_ms(load.time),
+                   .trees = {load.parcel.hash()},
+                   .ids = ids_of(load.summary),
+                   .expiry_ms = load.expiry_ms,
+                   .details = wire::encode(load.summary)};
+  for (const std::string& id : shipment.head.ids) {
+    if (repairs || !std::ranges::binary_search(last.ids, id)) bucket_.set_id(id, shipment.key);
   }
-  shipped = bucket::upload(bucket_.packs(), engine_.vault().objects(), shipment);
 
-  head.packs = shipped.packs;
-  const Version there = repairs ? bucket_.read_or_discount(key) : Version();
+  const Version there = repairs ? bucket_.read_or_discount(shipment.key) : Version();
   const bool is_damaged = !there.tag.empty() && there.head.epoch == 0;
-  return bucket_.write(key, std::move(head), is_damaged ? there.tag : holding.version.tag);
+  if (is_damaged) shipment.tag = there.tag;
+  return bucket::upload(bucket_, engine_.vault().objects(), std::move(shipment));
 }
 
 Task<> Remote::send(HoldingPtr holding, Push options) {
@@ -175,10 +173,12 @@ Task<> Remote::send(HoldingPtr holding, Push options) {
                          last.details == wire::encode(loaded->summary) && last.expiry_ms == loaded->expiry_ms;
     bucket::Bucket::Written written{.is_ours = true, .now = holding->version};
     if (!is_same) {
-      bucket::Shipped shipped;
-      written = co_await transfers_.run([&] { return write(*holding, *loaded, options.repairs, shipped); });
-      if (shipped.is_whole) holding->named = shipped.reused + shipped.sent;
-      holding->sent = shipped.is_whole ? 0 : holding->sent + shipped.sent;
+      const bool is_whole = options.repairs || is_due_for_whole(*holding);
+      const bucket::Shipped shipped =
+          co_await transfers_.run([&] { return write(*holding, *loaded, is_whole, options.repairs); });
+      written = shipped.written;
+      if (is_whole) holding->named = shipped.reused + shipped.sent;
+      holding->sent = is_whole ? 0 : holding->sent + shipped.sent;
     } else if (options.confirms || holding->may_be_lost) {
       const auto since = std::exchange(holding->sending, std::nullopt);
       written.now = co_await read(holding->name);

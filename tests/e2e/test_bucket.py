@@ -122,7 +122,9 @@ def test_changes_go_up_by_themselves_and_a_removal_too(nodes):
     first("stop", "box")
     caught_up(first)
     assert list(heads(first)) == ["box"]
-    assert pulled(second, "box").sh("cat file; stat -c %a file") == "one\n640\n"
+    box = pulled(second, "box")
+    assert heads(first)["box"]["state"] == "stopped"
+    assert box.sh("cat file; stat -c %a file") == "one\n640\n"
     assert "has been taken by node" in first("exec", "box", "--", "true", code=125).stderr
     assert first.names() == []
     assert "cubby pull box" in first("create", "box", code=1).stderr
@@ -364,6 +366,7 @@ def test_a_store_without_conditional_writes_and_bad_settings_are_refused(nodes):
     for url in ("bucket", "s3://", "s3://a b/c", "s3://test/../x", "s3://test/a?b"):
         assert node("remote", "set", url, "--endpoint", node.front.endpoint, env=KEYS, code=1).stderr.count("\n") == 1
     join(node, node.front, "--grace", "1h")
+    assert node.json("remote status")["grace_ms"] == 3_600_000
     assert "grace period 1h" in join(node, node.front, "--grace", "1s", code=1).stderr
     assert "the bucket has no sandbox none" in node("pull", "none", code=1).stderr
     assert "there is no sandbox none" in node("push", "none", code=1).stderr
@@ -428,63 +431,6 @@ def test_an_idle_sandbox_leaves_the_disk_and_returns_on_use(nodes, store):
     send_away()
     node("rm", "box")
     assert (node.names(), heads(node)) == ([], {})
-
-
-def test_collecting_frees_what_nothing_names_while_writers_go_on(nodes):
-    first, second = nodes("", "--grace", "2s"), nodes()
-    front = first.front
-    Box(first, "box")
-    Box(first, "source").sh(RANDOM.format("3M", "big"))
-    first("cp", "source:big", str(first.home / "big"))
-    first("push", "source")
-    first("rm", "source")
-    # More than one page of a listing.
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda number: front.write(f"packs/small/{2 * number:016x}", b"x"), range(1100)))
-    eventually(lambda: second.json("remote gc")["condemned_packs"] > 1100, "the packs to be condemned")
-    assert len(packs_of(front)) > 1100
-
-    # This has the chunks of a pack that is about to go.
-    first("cp", str(first.home / "big"), "box:big")
-    first("checkpoint", "box", "--sync")
-    deadline = time.monotonic() + 8
-
-    def collect():
-        while time.monotonic() < deadline:
-            result = second("remote", "gc", code=None)
-            assert result.returncode == 0 or "collected the bucket meanwhile" in result.stderr
-
-    with ThreadPoolExecutor(2) as threads:
-        collectors = [threads.submit(collect) for _ in range(2)]
-        while time.monotonic() < deadline:
-            first("fork", "box", "passing")
-            Box.existing(first, "passing").sh("seq 100000 > numbers")
-            first("push", "passing")
-            first("rm", "passing")
-            Box.existing(first, "box").sh("date +%N >> log")
-        for collector in collectors:
-            collector.result()
-    Box.existing(first, "box").sh("seq 100000 > numbers")
-    first("stop", "box")
-    first("push", "box")
-    eventually(
-        lambda: second.json("remote gc")["condemned_packs"] == 0 and len(packs_of(front)) < 100, "the last packs"
-    )
-    assert sum(packs_of(front).values()) < 6 << 20
-    history = Box.existing(first, "box").history()
-    assert pulled(second, "box").history() == history
-    second("fsck")
-
-
-def test_a_long_history_keeps_few_packs(nodes):
-    first = nodes("", "--grace", "1s")
-    box = Box(first, "box")
-    for number in range(270):
-        first.api("PUT", f"{box.path}/files?path=file", str(number), status=204)
-        first.api("POST", f"{box.path}/checkpoints", {"sync": True}, status=201)
-    second = nodes()
-    assert pulled(second, "box", "--force").sh("cat file") == "269"
-    assert len([path for _, path, _ in second.front.requests if path.startswith("packs/")]) < 64
 
 
 def test_secrets_and_keys_travel_only_encrypted_and_only_to_nodes_that_have_the_key(nodes, store, workdir):

@@ -3,9 +3,10 @@
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from stores import KEYS, join
-from support import Box, Processes, eventually, metrics_of
+from support import PATIENCE, Box, Processes, eventually, metrics_of
 from test_bucket import caught_up, heads, lag, pulled
 from test_transfer import STORED, check_version_1
 
@@ -146,3 +147,66 @@ def test_a_remote_that_rests_on_the_daemons_own_credentials_says_so(nodes, workd
     (workdir / "config").write_text("[default]\nregion = us-east-1\n")
     assert "uses its own" in join(node, node.front, env={"AWS_CONFIG_FILE": str(workdir / "config")}).stderr
     assert join(node, node.front).stderr == ""
+
+
+def test_a_daemon_that_cannot_join_its_bucket_says_why_and_leaves_no_cgroup(nodes):
+    node = nodes(joins=False)
+    node.configure(f"remote: {{url: '{node.front.url}', endpoint: '{node.front.endpoint}'}}")
+    wrong = KEYS | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    assert "refused the credentials" in node("daemon", "start", env=wrong, code=1).stderr
+    noted = node.home / "cgroups"
+    groups = noted.read_text().split() if noted.exists() else []
+    eventually(lambda: not any(Path(group).exists() for group in groups), "its cgroups to go")
+
+
+def test_a_namesake_that_was_made_without_the_bucket_does_not_replace_what_is_only_there(nodes):
+    node = nodes("", "--evict-after", "1s")
+    original = node.json("create", "box")["id"]
+    node("stop", "box")
+    eventually(lambda: not node.json("inspect", "box")["remote"]["here"], "it to leave")
+    node("daemon", "stop")
+    (node.home / "remote").rename(node.home / "aside")
+    Box(node, "box").sh("echo namesake > file")
+    node("daemon", "stop")
+    (node.home / "aside").rename(node.home / "remote")
+    assert "has another" in node("checkpoint", "box", "--sync", code=1).stderr
+    assert heads(node)["box"]["id"] == original
+    assert Box.existing(node, "box").sh("cat file") == "namesake\n"
+
+
+def test_a_stale_owner_neither_removes_nor_brings_back_what_another_has_had(nodes):
+    old, new = nodes(), nodes()
+    for name in ("kept", "removed"):
+        Box(old, name)
+        old("push", name)
+    old.front.fail("down")
+    old("rm", "kept")
+    Box.existing(old, "removed").sh("echo unsent > file")
+    for name in ("kept", "removed"):
+        new("pull", name, "--force")
+    new("rm", "removed")
+    caught_up(new)
+    old.front.fail(None)
+    (fork,) = eventually(lambda: [name for name in old.names() if name != "removed"], "the fork")
+    caught_up(old)
+    assert set(heads(new)) == {"kept", fork}
+    assert Box.existing(old, fork).sh("cat file") == "unsent\n"
+    new("checkpoint", "kept", "--sync")
+
+
+def test_local_work_does_not_queue_behind_calls_that_wait_for_the_bucket(nodes):
+    node = nodes()
+    waiting, done = threading.Semaphore(0), threading.Event()
+
+    def hold_listings(request):
+        if "heads%2Fsandbox" in request.path:
+            waiting.release()
+            done.wait(PATIENCE)
+
+    node.front.fault = hold_listings
+    with ThreadPoolExecutor(8) as threads:
+        listings = [threads.submit(heads, node) for _ in range(8)]
+        assert all(waiting.acquire(timeout=PATIENCE) for _ in listings)
+        assert Box(node, "box").sh("echo made") == "made\n"
+        assert not any(listing.done() for listing in listings)
+        done.set()

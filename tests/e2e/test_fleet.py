@@ -267,6 +267,58 @@ def e2b_call(store, node, method, path, *headers):
     return store.world.curl("-X", method, *options, *body, f"http://{node.address}:7443{path}")
 
 
+def test_an_idempotency_key_holds_when_the_nodes_change(fleet, store):
+    (old,) = fleet.grow(1, TRUSTING, lease="30s")
+    key = f"X-API-Key: {old.json('e2b env')['E2B_API_KEY']}"
+
+    def create_through(node):
+        answers = [e2b_call(store, node, "POST", "/v2/sandboxes", key, f"Idempotency-Key: {n}") for n in range(6)]
+        return [json.loads(body)["sandboxID"] for _, body in answers]
+
+    made = create_through(old)
+    (new,) = fleet.grow(1, TRUSTING, lease="30s")
+    assert create_through(new) == made
+    assert len(new.names()) == 6
+
+    token = old("key", "create", "team", "--max-sandboxes", "9").stdout.strip()
+    with ThreadPoolExecutor(6) as threads:
+        headers = f"X-API-Key: {token}", "Idempotency-Key: raced"
+        answers = list(
+            threads.map(lambda node: e2b_call(store, node, "POST", "/v2/sandboxes", *headers), [old, new] * 3)
+        )
+    assert {status for status, _ in answers} <= {201, 409}
+    assert len(client_of(new, token).names()) == 1
+
+
+@pytest.mark.parametrize("quota", [["--max-sandboxes", "5"], ["--max-memory", "320M"]])
+def test_creations_that_race_on_several_nodes_fill_a_quota_exactly(fleet, quota):
+    token = fleet.grow(3, TRUSTING, lease="30s")[0]("key", "create", "team", *quota).stdout.strip()
+    clients = [client_of(node, token) for node in fleet.nodes] * 4
+
+    def create(client, number):
+        return client("create", f"box-{number}", "--memory", "64M", code=None)
+
+    for _ in range(2):
+        with ThreadPoolExecutor(len(clients)) as threads:
+            results = list(threads.map(create, clients, range(len(clients))))
+        refusals = [result.stderr for result in results if result.returncode != 0]
+        assert ["quota" in text for text in refusals] == [True] * 7, refusals
+        names = clients[0].names()
+        assert len(names) == 5
+        clients[0]("rm", *names)
+
+
+def test_a_copy_goes_to_a_node_that_has_room(fleet, workdir):
+    first, second = fleet.grow(2, capacity=1)
+    write(workdir, {"project/file": "copied\n"})
+    Box(first, "one", "--copy", str(workdir / "project"))
+    eventually(
+        lambda: all(sum(node["has_room"] for node in one.json("fleet ls")) == 1 for one in fleet.nodes), "the loads"
+    )
+    assert Box(second, "two", "--copy", str(workdir / "project")).sh("cat file") == "copied\n"
+    assert fleet.holder("one") is not fleet.holder("two")
+
+
 def test_what_is_only_in_the_bucket_is_fetched_or_removed_only_by_who_may(fleet, store):
     (node,) = fleet.grow(1, TRUSTING, evict_after="1s")
     key = f"X-API-Key: {node.json('e2b env')['E2B_API_KEY']}"

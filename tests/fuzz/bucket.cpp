@@ -41,6 +41,7 @@ void fuzz(std::string_view input) {
   for (const std::string& bytes : {std::string(input), bucket::wrap(std::string(input))}) {
     refusal_is_fine([&] { bucket::read_head(bytes, "a head"); });
     refusal_is_fine([&] { bucket::read_ledger(bytes, "a ledger"); });
+    refusal_is_fine([&] { bucket::read_roll(bytes, "a roll"); });
   }
   refusal_is_fine([&] { read_as_index(input); });
   refusal_is_fine([&] { read_as_place(input); });

@@ -26,6 +26,7 @@ struct Memory {
   std::map<std::string, std::deque<Sample>> samples;  // by sandbox
   std::set<std::string> booting;
   Condition booted;
+  std::set<std::pair<std::string, std::string>> creating;  // owners, and their Idempotency-Keys
   TaskGroup tasks;
 };
 

@@ -107,6 +107,11 @@ Task<> create(Call& call) {
   if (!loan.once.empty()) loan.request = crypto::digest(json.raw().dump());
   if (const auto earlier = made_before(call, loan))
     co_return co_await call.reply(201, line(handle_view(call, *earlier)));
+  // The engine may wait for other nodes before it lists the sandbox.
+  const std::pair once{call.tenant.owner, loan.once};
+  if (!loan.once.empty() && !call.site.memory.creating.insert(once).second)
+    fail(Errc::conflict, "that request is still in progress");
+  const Rollback done{[&] { call.site.memory.creating.erase(once); }};
 
   engine::NewSandbox request{.owner = call.tenant.owner,
                              .settings = from.mould.settings,

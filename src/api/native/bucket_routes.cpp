@@ -34,6 +34,7 @@ Json remote_view(const Call& call) {
           {"endpoint", text_or_null(s3.place().endpoint)},
           {"node", remote->node()},
           {"evict_after_ms", remote->setup().evict_after_ms},
+          {"grace_ms", remote->setup().grace_ms},
           {"behind", backlog.behind},
           {"lag_ms", backlog.lag.count()},
           {"evicted", backlog.away},

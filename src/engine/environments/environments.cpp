@@ -214,11 +214,9 @@ std::vector<EnvironmentPtr> Environments::list(const std::string& owner) const {
 }
 
 Task<std::vector<EnvironmentPtr>> Environments::list_everywhere(std::string owner) const {
-  std::vector<EnvironmentPtr> found =
-      (co_await engine_.roaming().absent(owner, Name::Kind::environment)).environments;
-  std::ranges::copy(list(owner), std::back_inserter(found));
-  std::ranges::sort(found, {}, [](const EnvironmentPtr& one) { return one->record.name; });
-  co_return found;
+  const Absent absent = co_await engine_.roaming().absent(owner, Name::Kind::environment);
+  co_return sorted_together(absent.environments, list(owner),
+                            [](const EnvironmentPtr& one) { return one->record.name; });
 }
 
 void Environments::check_free(const std::string& owner, const std::string& name) const {
