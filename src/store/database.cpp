@@ -1,11 +1,35 @@
 #include "store/database.hpp"
 
+#include <cstring>
+#include <utility>
+
 #include <sqlite3.h>
 
 #include "base/error.hpp"
+#include "base/fs.hpp"
 #include "base/rollback.hpp"
 
 namespace cubby::store {
+namespace {
+
+// SQLite keeps paths in buffers of 512 bytes, which overflow if a VFS allows more, and a home may be deeper.
+// So it gets a path through a descriptor, and this VFS, which does not resolve that into the real one.
+const char* literal_paths() {
+  static sqlite3_vfs vfs = [] {
+    sqlite3_vfs copy = *sqlite3_vfs_find(nullptr);
+    copy.zName = "literal-paths";
+    copy.xFullPathname = [](sqlite3_vfs* /*self*/, const char* path, int size, char* full) {
+      if (std::cmp_greater_equal(std::strlen(path), size)) return SQLITE_CANTOPEN;
+      std::memcpy(full, path, std::strlen(path) + 1);
+      return SQLITE_OK;
+    };
+    return copy;
+  }();
+  [[maybe_unused]] static const int once = sqlite3_vfs_register(&vfs, /*makeDflt=*/0);
+  return vfs.zName;
+}
+
+}  // namespace
 
 std::int64_t Row::number(int column) const {
   return sqlite3_column_int64(statement_, column);
@@ -29,14 +53,17 @@ void Database::Close::operator()(sqlite3_stmt* statement) const {
   sqlite3_finalize(statement);
 }
 
-Database::Database(std::string path) : path_(std::move(path)) {
-  // SQLite refuses a path of more than 512 bytes unless its VFS says otherwise.
-  sqlite3_vfs_find(nullptr)->mxPathname = 4096;
+Database::Database(std::string path)
+    : path_(std::move(path)), directory_(open_dir(AT_FDCWD, dir_name(path_))) {
+  // With the dot, it can open the directory to sync it even where it follows no link.
+  const std::string short_path = fd_path(directory_.get()) + "/./" + base_name(path_);
   sqlite3* connection = nullptr;
-  const int result =
-      sqlite3_open_v2(path_.c_str(), &connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr);
+  const int result = sqlite3_open_v2(short_path.c_str(), &connection,
+                                     SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, literal_paths());
   connection_.reset(connection);
   expect(result);
+  // Its temporary files would be outside the home, where there may be nothing writable.
+  run_script("PRAGMA temp_store = MEMORY");
 }
 
 int Database::expect(int result) const {

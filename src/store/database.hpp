@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "base/fd.hpp"
+
 struct sqlite3;
 struct sqlite3_stmt;
 
@@ -62,6 +64,7 @@ class Database {
     void operator()(sqlite3_stmt* statement) const;
   };
   std::string path_;
+  Fd directory_;
   std::map<const char*, std::function<void(const std::string&)>> functions_;
   std::unique_ptr<sqlite3, Close> connection_;
   std::map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;

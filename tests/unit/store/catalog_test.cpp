@@ -1,5 +1,9 @@
 #include "store/catalog.hpp"
 
+#include <algorithm>
+#include <array>
+
+#include "base/fs.hpp"
 #include "store/schema.hpp"
 #include "support.hpp"
 
@@ -10,6 +14,33 @@ std::int64_t number_from(Database& database, const char* sql) {
   std::int64_t number = -1;
   database.run(sql, {}, [&](const Row& row) { number = row.number(0); });
   return number;
+}
+
+TEST(Database, OpensAtAPathOfAnyLength) {
+  const Scratch scratch;
+  std::string directory = scratch.path("deep");
+  while (directory.size() < 3000) directory += "/" + std::string(200, 'd');
+  make_dirs(AT_FDCWD, directory, 0700);
+  {
+    Database database(directory + "/db");
+    database.run_script("PRAGMA journal_mode = WAL; CREATE TABLE t (a)");
+    database.durable_transaction([&] { database.run("INSERT INTO t VALUES (7)"); });
+    EXPECT_TRUE(exists(AT_FDCWD, directory + "/db-wal"));
+  }
+  EXPECT_FALSE(exists(AT_FDCWD, directory + "/db-wal"));
+  Database database(directory + "/db");
+  EXPECT_EQ(number_from(database, "SELECT a FROM t"), 7);
+}
+
+// No sanitizer looks inside SQLite.
+TEST(Database, LeavesTheStackAloneWhenItOpensATemporaryFile) {
+  const Scratch scratch;
+  Database database(scratch.path("db"));
+  std::array<volatile char, 8192> above;
+  std::fill(above.begin(), above.end(), 'x');
+  database.run_script(R"(PRAGMA temp_store = FILE; PRAGMA temp.cache_size = 1;
+                         CREATE TEMP TABLE t (a); INSERT INTO t VALUES (randomblob(1000000)))");
+  EXPECT_EQ(std::count(above.begin(), above.end(), 'x'), std::ssize(above));
 }
 
 TEST(Migrations, ApplyOnlyWhatIsMissingAndAFailedOneChangesNothing) {
