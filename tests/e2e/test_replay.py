@@ -17,15 +17,18 @@ from support import Box, eventually, write
 from world import OTHER_PUBLIC, echo
 
 SECRET = "real-value-0f3a9c27d1"
-# Threads add to one counter without a lock, and yield at every turn.
+# Two threads take turns, and count how long each spins for its own. Even on one busy core, no two runs agree.
 RACE = """python3 -c '
-import os, threading
-order = []
-def work(name):
-    for _ in range(3000): order.append(name); os.sched_yield()
-threads = [threading.Thread(target=work, args=[name]) for name in "abcd"]
+import threading
+waits = []
+def work(mine):
+    for _ in range(10):
+        spins = 0
+        while len(waits) % 2 != mine: spins += 1
+        waits.append(spins)
+threads = [threading.Thread(target=work, args=[mine]) for mine in (0, 1)]
 [thread.start() for thread in threads]; [thread.join() for thread in threads]
-print("".join(order))'"""
+print(waits)'"""
 
 
 def replay(cubby, name="box", *options, code=0):
