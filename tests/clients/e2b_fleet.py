@@ -52,6 +52,7 @@ def end():
 CALLS = {
     "create": create,
     "begin": begin,
+    "counts": lambda: [len(lines) for lines in written.values()],
     "end": end,
     "words": lambda: [sandbox.commands.run(ASK, timeout=20).stdout for sandbox in sandboxes.values()],
     "lines": lambda id: list(map(int, sandboxes[id].files.read("lines").split())),

@@ -52,6 +52,11 @@ class Agent:
         print(json.dumps(words), file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline() or pytest.fail("the client has ended"))
 
+    def await_writes(self, count):
+        """Until each sandbox has acknowledged that many more."""
+        before = self("counts")
+        eventually(lambda: all(now >= then + count for now, then in zip(self("counts"), before, strict=True)), "writes")
+
     def inspect(self, sandbox):
         status, body = self.cluster.world.curl(
             "-H", f"Authorization: Bearer {self.key}", f"{self.url}/v1/sandboxes/{sandbox}"
@@ -69,14 +74,15 @@ def test_a_client_keeps_its_sandboxes_through_a_rolling_restart_with_nothing_los
         words = agent("words")
         before = set(pods(cluster))
         agent("begin")
+        agent.await_writes(5)
         cluster.kubectl("rollout", "restart", "deployment/cubby")
         cluster.kubectl("rollout", "status", "deployment/cubby", "--timeout=300s")
         eventually(lambda: not before & set(pods(cluster)), "the old pods to go")
+        agent.await_writes(5)
         written, failures = agent("end")
         assert failures == []
         assert agent("words") == words
         for id in ids:
-            assert len(written[id]) > 20
             assert agent("lines", id) == [number for number, _ in written[id]]
         assert sorted(agent("list")) == sorted(ids)
         agent("kill")
@@ -88,7 +94,7 @@ def test_a_killed_pod_loses_no_more_than_the_lag_that_was_shown(cluster):
     with agent.process:
         ids = agent("create", 4)
         agent("begin")
-        time.sleep(5)
+        agent.await_writes(25)
         victim = agent.inspect(ids[0])["remote"]["node"]
         (pod,) = [name for name in pods(cluster) if name in victim]
         daemon = daemon_of(cluster, pod)
@@ -103,7 +109,7 @@ def test_a_killed_pod_loses_no_more_than_the_lag_that_was_shown(cluster):
         cluster.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
         for id in ids:
             eventually(lambda id=id: agent.inspect(id)["remote"]["node"] != victim, "another pod to take over")
-        time.sleep(3)
+        agent.await_writes(10)
         written, _ = agent("end")
         for id in ids:
             lines = agent("lines", id)
@@ -111,5 +117,5 @@ def test_a_killed_pod_loses_no_more_than_the_lag_that_was_shown(cluster):
             lost = [when for number, when in written[id] if number not in lines]
             print(f"{id}: lost {len(lost)} of {len(written[id])}; safe before {safe_before[id] - killed:.2f} s")
             assert all(safe_before[id] <= when <= killed + 1 for when in lost)
-            assert written[id][-1][1] > killed + 3
+            assert lines[-1] == written[id][-1][0]
         agent("kill")

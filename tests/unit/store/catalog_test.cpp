@@ -37,10 +37,10 @@ TEST(Database, LeavesTheStackAloneWhenItOpensATemporaryFile) {
   const Scratch scratch;
   Database database(scratch.path("db"));
   std::array<volatile char, 8192> above;
-  std::fill(above.begin(), above.end(), 'x');
+  std::ranges::fill(above, 'x');
   database.run_script(R"(PRAGMA temp_store = FILE; PRAGMA temp.cache_size = 1;
                          CREATE TEMP TABLE t (a); INSERT INTO t VALUES (randomblob(1000000)))");
-  EXPECT_EQ(std::count(above.begin(), above.end(), 'x'), std::ssize(above));
+  EXPECT_EQ(std::ranges::count(above, 'x'), std::ssize(above));
 }
 
 TEST(Migrations, ApplyOnlyWhatIsMissingAndAFailedOneChangesNothing) {
