@@ -240,8 +240,8 @@ def test_local_work_goes_on_while_the_bucket_fails_and_then_catches_up(nodes, fa
     caught_up(first)
     first.front.fail(None)
     assert first.json("inspect", "box")["remote"]["problem"] is None
-    second = nodes()
-    assert pulled(second, "box", "--force").history() == box.history()
+    second, history = nodes(), box.history()
+    assert pulled(second, "box", "--force").history() == history
     assert second("exec", "box", "--", "wc", "-c", "big").stdout.split()[0] == str(20 << 20)
     assert pulled(second, "other", "--force").sh("cat file") == "made meanwhile\n"
 
