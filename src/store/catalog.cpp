@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/text.hpp"
 #include "store/schema.hpp"
@@ -105,7 +106,15 @@ void Catalog::add_sandbox(const SandboxRecord& sandbox, const std::vector<Checkp
 }
 
 void Catalog::remove_sandbox(const std::string& id, bool durable) {
-  write(durable, [&] { database_.run("DELETE FROM sandboxes WHERE id = ?", {id}); });
+  write(durable, [&] {
+    // Under a trigger, SQLite keeps in memory each page that a statement changes, and jobs have no bound.
+    for (bool may_have_jobs = true; std::exchange(may_have_jobs, false);) {
+      database_.run(
+          "DELETE FROM jobs WHERE rowid IN (SELECT rowid FROM jobs WHERE sandbox = ? LIMIT 256) RETURNING 1",
+          {id}, [&](const Row& /*deleted*/) { may_have_jobs = true; });
+    }
+    database_.run("DELETE FROM sandboxes WHERE id = ?", {id});
+  });
 }
 
 std::vector<SandboxRecord> Catalog::sandboxes() {

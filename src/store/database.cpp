@@ -29,6 +29,13 @@ const char* literal_paths() {
   return vfs.zName;
 }
 
+// SQLite opens no link, and its log must be beside the real file.
+std::string followed(std::string path) {
+  const auto status = stat_at(AT_FDCWD, path);
+  if (status && S_ISLNK(status->st_mode)) return real_path(path);
+  return path;
+}
+
 }  // namespace
 
 std::int64_t Row::number(int column) const {
@@ -54,7 +61,7 @@ void Database::Close::operator()(sqlite3_stmt* statement) const {
 }
 
 Database::Database(std::string path)
-    : path_(std::move(path)), directory_(open_dir(AT_FDCWD, dir_name(path_))) {
+    : path_(followed(std::move(path))), directory_(open_dir(AT_FDCWD, dir_name(path_))) {
   // With the dot, it can open the directory to sync it even where it follows no link.
   const std::string short_path = fd_path(directory_.get()) + "/./" + base_name(path_);
   sqlite3* connection = nullptr;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <sqlite3.h>
+
 #include "base/fs.hpp"
 #include "store/schema.hpp"
 #include "support.hpp"
@@ -30,6 +32,16 @@ TEST(Database, OpensAtAPathOfAnyLength) {
   EXPECT_FALSE(exists(AT_FDCWD, directory + "/db-wal"));
   Database database(directory + "/db");
   EXPECT_EQ(number_from(database, "SELECT a FROM t"), 7);
+}
+
+TEST(Database, FollowsALinkAndKeepsItsLogBesideTheRealFile) {
+  const Scratch scratch;
+  make_dirs(AT_FDCWD, scratch.path("elsewhere"), 0700);
+  Database(scratch.path("elsewhere/real")).run_script("PRAGMA journal_mode = WAL; CREATE TABLE t (a)");
+  ASSERT_EQ(::symlink("elsewhere/real", scratch.path("db").c_str()), 0);
+  Database database(scratch.path("db"));
+  database.run("INSERT INTO t VALUES (7)");
+  EXPECT_TRUE(exists(AT_FDCWD, scratch.path("elsewhere/real-wal")));
 }
 
 // No sanitizer looks inside SQLite.
@@ -109,6 +121,26 @@ TEST_F(Jobs, CannotBeAlteredFromAnotherSandboxAndGoWithTheirOwn) {
   catalog.remove_sandbox("one", true);
   catalog.put_job({.id = "late", .sandbox = "one", .number = 2});
   EXPECT_TRUE(catalog.jobs("one", 0, 9).empty());
+}
+
+TEST_F(Jobs, AreNotAllHeldInMemoryAsTheirSandboxIsRemoved) {
+  catalog.holdings().listen([](const std::string& /*subject*/) {});
+  catalog.together([&] {
+    for (std::uint64_t number = 1; number <= 8000; ++number) {
+      catalog.put_job({.id = std::to_string(number),
+                       .sandbox = "one",
+                       .number = number,
+                       .command = {std::string(3000, 'x')}});
+    }
+  });
+  catalog.put_job({.id = "j", .sandbox = "two", .number = 1});
+  const std::int64_t before = sqlite3_memory_used();
+  ASSERT_GT(before, 0);
+  sqlite3_memory_highwater(/*resetFlag=*/1);
+  catalog.remove_sandbox("one", false);
+  EXPECT_LT(sqlite3_memory_highwater(/*resetFlag=*/0) - before, 8 << 20);
+  EXPECT_TRUE(catalog.jobs("one", 0, 9).empty());
+  EXPECT_EQ(catalog.jobs("two", 0, 9).size(), 1U);
 }
 
 TEST_F(Jobs, ShedTheOldestLogsFirst) {
