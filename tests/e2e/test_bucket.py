@@ -301,6 +301,8 @@ def test_a_damaged_object_is_named_and_the_owner_can_mend_it(nodes):
     front = first.front
     Box(first, "box").sh(RANDOM.format("2M", "big"))
     first("stop", "box")
+    # An upload that was still under way would leave a second large pack, which no head names.
+    first("push", "box")
 
     def flipped(data, at):
         return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
@@ -311,9 +313,9 @@ def test_a_damaged_object_is_named_and_the_owner_can_mend_it(nodes):
         lambda d: d[:-1],
         None,
     ):
-        before = set(packs_of(front))
+        before = front.keys("packs/large/")
         first("push", "box", "--repair")
-        key = max(set(packs_of(front)) - before, key=packs_of(front).get)
+        (key,) = front.keys("packs/large/").keys() - before
         front.write(key, harm(front.read(key))) if harm else front.delete(key)
         assert f"{front.url}/{key} is " in second("pull", "box", code=1).stderr
         assert (second.names(), heads(first)["box"]["epoch"]) == ([], 1)
