@@ -74,11 +74,11 @@ def test_a_client_keeps_its_sandboxes_through_a_rolling_restart_with_nothing_los
         words = agent("words")
         before = set(pods(cluster))
         agent("begin")
-        agent.await_writes(5)
+        agent.await_writes(11)
         cluster.kubectl("rollout", "restart", "deployment/cubby")
         cluster.kubectl("rollout", "status", "deployment/cubby", "--timeout=300s")
         eventually(lambda: not before & set(pods(cluster)), "the old pods to go")
-        agent.await_writes(5)
+        agent.await_writes(11)
         written, failures = agent("end")
         assert failures == []
         assert agent("words") == words
