@@ -23,8 +23,9 @@ struct Holding : Held {
   std::optional<WallTime> changed;
   std::optional<WallTime> sending;
   std::string problem;
-  Clock::time_point due;  // of the next upload, at the soonest
-  Millis pause{};         // after the last failure
+  Clock::time_point due;        // of the next upload, at the soonest
+  Clock::duration last_cost{};  // of looking at it
+  Millis pause{};               // after the last failure
   bool is_queued = false;
   bool may_be_lost = false;  // so the next upload asks, even if it has nothing to send
   bool may_be_torn = false;  // its files may have been written as the last daemon died

@@ -109,6 +109,8 @@ class Remote {
     std::vector<store::Pin> pins;
     WallTime time;
     std::uint64_t expiry_ms = 0;
+    // Processor time. Waiting for a checkpoint, a thread or a core must not put off the next upload.
+    Clock::duration cost{};
   };
   struct Arrival;
 

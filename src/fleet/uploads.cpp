@@ -1,8 +1,10 @@
 // Sending one thing to the bucket, and what follows if its head is not as this node left it.
 #include <algorithm>
+#include <ctime>
 
 #include "base/fs.hpp"
 #include "base/log.hpp"
+#include "base/rollback.hpp"
 #include "base/text.hpp"
 #include "engine/environments/environments.hpp"
 #include "fleet/remote.hpp"
@@ -18,9 +20,20 @@ using store::Hash;
 
 constexpr Millis kMinGap = 1s;
 constexpr Millis kMaxPause = 5s;
-// Looking at one thing takes at most this share of the time.
+// Looking at one thing again and again takes about this share of a core, at most.
 constexpr int kRestFactor = 20;
 constexpr int kMaxTries = 5;
+
+Clock::duration thread_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// Adds what this thread spends while the result lives.
+auto meter(Clock::duration& total) {
+  return Rollback([&total, began = thread_time()] { total += thread_time() - began; });
+}
 
 bool is_due_for_whole(const Holding& holding) {
   const auto small = std::ranges::count_if(holding.version.head.packs, std::not_fn(bucket::is_large));
@@ -81,6 +94,7 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
 
   bool is_whole = true;
   const auto read_catalog = [&](store::Catalog& catalog) {
+    const auto metered = meter(load.cost);
     if (name.kind == Kind::environment) is_whole = load.contents.read_environment(catalog, summary.id);
     for (Summary::Sandbox& brief : summary.sandboxes) {
       is_whole = is_whole && load.contents.read_sandbox(catalog, brief.id);
@@ -107,6 +121,7 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
                         ? engine_.volumes().open(engine_.volumes().get(name.owner, summary.id))
                         : Fd();
   const auto pack = [&] {
+    const auto metered = meter(load.cost);
     load.parcel = volume ? holding->packer.pack_volume(engine_.vault(), volume.get())
                          : holding->packer.pack(engine_.vault(), home_, load.contents);
     // What is left of a home that is being deleted must not take the place of the whole.
@@ -152,9 +167,10 @@ bucket::Shipped Remote::write(const Holding& holding, const Load& load, bool is_
 Task<> Remote::send(HoldingPtr holding, Push options) {
   const auto began = Clock::now();
   const std::optional<Load> loaded = co_await load(holding);
-  holding->due =
-      Clock::now() + std::max<Clock::duration>(
-                         kMinGap, std::min<Clock::duration>((Clock::now() - began) * kRestFactor, 1min));
+  const Clock::duration cost = loaded ? loaded->cost : Clock::duration();
+  // One costly look says little of the next: the first reads all that later ones only check.
+  const Clock::duration usual_cost = std::min(cost, std::exchange(holding->last_cost, cost));
+  holding->due = Clock::now() + std::clamp<Clock::duration>(usual_cost * kRestFactor, kMinGap, 1min);
   if (!loaded) {
     // It may be on its way into the catalog, and then the next sweep finds it.
     if (holding->uses == 0 || (options.confirms && !is_here(holding->name))) co_await remove_head(holding);

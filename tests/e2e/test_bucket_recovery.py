@@ -2,6 +2,7 @@
 
 import tarfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -210,3 +211,30 @@ def test_local_work_does_not_queue_behind_calls_that_wait_for_the_bucket(nodes):
         assert Box(node, "box").sh("echo made") == "made\n"
         assert not any(listing.done() for listing in listings)
         done.set()
+
+
+def test_an_upload_that_had_to_wait_its_turn_does_not_put_off_the_next(nodes):
+    node = nodes()
+    box = Box(node, "box")
+    caught_up(node)
+    waiting, done = threading.Semaphore(0), threading.Event()
+
+    def hold_all(_):
+        waiting.release()
+        done.wait(PATIENCE)
+
+    node.front.fault = hold_all
+    with ThreadPoolExecutor(20) as threads:
+        # These take each of the 16 threads that an upload could use.
+        for _ in range(20):
+            threads.submit(node, "remote", "gc", code=None)
+        assert all(waiting.acquire(timeout=PATIENCE) for _ in range(16))
+        box.sh("touch first")
+        time.sleep(5)
+        done.set()
+    caught_up(node)
+    box.sh("touch second")
+    # Had that wait counted as work, the next upload would come a minute after it.
+    while behind := lag(node, "box"):
+        assert behind < 30_000
+        time.sleep(0.1)
