@@ -12,10 +12,8 @@ from support import PATIENCE, Box, Processes, eventually
 from test_bucket import caught_up, heads, pulled
 from test_durability import Faults
 
-pytestmark = [
-    pytest.mark.parametrize("error", [errno.ENOSPC, 0], ids=["full", "killed"]),
-    pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)]),
-]
+pytestmark = pytest.mark.parametrize("error", [errno.ENOSPC, 0], ids=["full", "killed"])
+EVERY_CALL = pytest.param(1, marks=pytest.mark.full)
 
 
 @pytest.fixture
@@ -36,6 +34,7 @@ def meets_fault(node, faults, calls, error, work):
     return not unreached
 
 
+@pytest.mark.parametrize("stride", [7, EVERY_CALL])
 def test_any_one_call_to_the_disk_may_fail_while_a_sandbox_arrives(nodes, faulty, error, stride):
     (node, faults), other = faulty, nodes()
     join(node, node.front)
@@ -60,6 +59,7 @@ def test_any_one_call_to_the_disk_may_fail_while_a_sandbox_arrives(nodes, faulty
     assert heads(node) == {}
 
 
+@pytest.mark.parametrize("stride", [13, EVERY_CALL])
 def test_any_one_call_to_the_disk_may_fail_while_a_sandbox_goes_up_and_is_evicted(faulty, error, stride):
     node, faults = faulty
     join(node, node.front, "--evict-after", "1s")
