@@ -93,7 +93,8 @@ def remote(runs: int) -> Results:
         timers = [one.timer("exec", "box", "--", "true") for one in (home, plain)]
         yield from spaced_and_back_to_back("exec with a remote", "without", 1.05, timers[0], timers[1], runs * 3)
         comparison = Comparison("checkpoint with a remote", "without", 1.05)
-        yield comparison.measure(checkpoints(home), checkpoints(plain), runs=runs, block=100, gap_ms=0).result()
+        # Each waits for the disk, and over 300 runs two like homes differ by as much as the target allows.
+        yield comparison.measure(checkpoints(home), checkpoints(plain), runs=runs * 5, block=100, gap_ms=0).result()
 
         home.cubby("push", "files")
         costs = []
