@@ -26,8 +26,8 @@ constexpr int kMaxTries = 5;
 
 Clock::duration thread_time() {
   timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  check(::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time), "read the clock");
+  return std::chrono::nanoseconds(nanoseconds(time));
 }
 
 // Adds what this thread spends while the result lives.
