@@ -1,11 +1,10 @@
 // Sending one thing to the bucket, and what follows if its head is not as this node left it.
 #include <algorithm>
-#include <ctime>
 
 #include "base/fs.hpp"
 #include "base/log.hpp"
-#include "base/rollback.hpp"
 #include "base/text.hpp"
+#include "base/thread_meter.hpp"
 #include "engine/environments/environments.hpp"
 #include "fleet/remote.hpp"
 
@@ -23,17 +22,6 @@ constexpr Millis kMaxPause = 5s;
 // Looking at one thing again and again takes about this share of a core, at most.
 constexpr int kRestFactor = 20;
 constexpr int kMaxTries = 5;
-
-Clock::duration thread_time() {
-  timespec time{};
-  check(::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time), "read the clock");
-  return std::chrono::nanoseconds(nanoseconds(time));
-}
-
-// Adds what this thread spends while the result lives.
-auto meter(Clock::duration& total) {
-  return Rollback([&total, began = thread_time()] { total += thread_time() - began; });
-}
 
 bool is_due_for_whole(const Holding& holding) {
   const auto small = std::ranges::count_if(holding.version.head.packs, std::not_fn(bucket::is_large));
@@ -94,7 +82,7 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
 
   bool is_whole = true;
   const auto read_catalog = [&](store::Catalog& catalog) {
-    const auto metered = meter(load.cost);
+    const auto metered = meter_thread(load.cost);
     if (name.kind == Kind::environment) is_whole = load.contents.read_environment(catalog, summary.id);
     for (Summary::Sandbox& brief : summary.sandboxes) {
       is_whole = is_whole && load.contents.read_sandbox(catalog, brief.id);
@@ -121,7 +109,7 @@ Task<std::optional<Remote::Load>> Remote::load(HoldingPtr holding) {
                         ? engine_.volumes().open(engine_.volumes().get(name.owner, summary.id))
                         : Fd();
   const auto pack = [&] {
-    const auto metered = meter(load.cost);
+    const auto metered = meter_thread(load.cost);
     load.parcel = volume ? holding->packer.pack_volume(engine_.vault(), volume.get())
                          : holding->packer.pack(engine_.vault(), home_, load.contents);
     // What is left of a home that is being deleted must not take the place of the whole.

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/thread_meter.hpp"
 #include "base/units.hpp"
 
 namespace cubby::sandbox {
@@ -64,22 +65,25 @@ Task<> DiskWatchdog::measure(std::shared_ptr<DiskAccount> account, bool overdue)
   const auto turn = co_await account->measuring_.enter();
   DiskAccount& it = *account;
   if (it.closed_ || (!overdue && it.measured_ + it.growth_ <= it.ceiling_)) co_return;
-  const auto began = Clock::now();
   const std::uint64_t before = it.measured_;
   const std::uint64_t growth = it.growth_;
+  Clock::duration cost{};
+  const auto walk = [&] {
+    const auto metered = meter_thread(cost);
+    return it.subject_.measure();
+  };
   try {
-    it.measured_ = co_await workers_.run(std::ref(it.subject_.measure));
+    it.measured_ = co_await workers_.run(walk);
     it.growth_ -= growth;
   } catch (const Error& error) {
     if (!it.closed_) log::failure("measuring a sandbox's files", error);
     it.rests_until_ = Clock::now() + 250ms;
     co_return;
   }
-  const auto took = Clock::now() - began;
-  it.is_quick_ = took < kQuick || it.measured_ < 1_MiB;
-  it.next_measurement_ = Clock::now() + std::max<Clock::duration>(kMinMeasurementGap, took * 100);
+  it.is_quick_ = cost < kQuick || it.measured_ < 1_MiB;
+  it.next_measurement_ = Clock::now() + std::max<Clock::duration>(kMinMeasurementGap, cost * 100);
   // The growth was someone else's, and there is likely to be more of it.
-  it.rests_until_ = Clock::now() + (it.measured_ <= before ? took * 10 : Clock::duration());
+  it.rests_until_ = Clock::now() + (it.measured_ <= before ? cost * 10 : Clock::duration());
 
   const std::uint64_t limit = it.subject_.limit;
   const std::uint64_t fitting = it.measured_ <= limit ? limit : it.measured_ + kSlack;
