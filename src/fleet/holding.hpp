@@ -1,6 +1,7 @@
 // This node's hold on one head.
 #pragma once
 
+#include "fleet/pace.hpp"
 #include "fleet/parcel.hpp"
 #include "fleet/summary.hpp"
 
@@ -23,9 +24,9 @@ struct Holding : Held {
   std::optional<WallTime> changed;
   std::optional<WallTime> sending;
   std::string problem;
-  Clock::time_point due;        // of the next upload, at the soonest
-  Clock::duration last_cost{};  // of looking at it
-  Millis pause{};               // after the last failure
+  Pace pace;
+  Clock::time_point due;  // of the next upload, at the soonest
+  Millis pause{};         // after the last failure
   bool is_queued = false;
   bool may_be_lost = false;  // so the next upload asks, even if it has nothing to send
   bool may_be_torn = false;  // its files may have been written as the last daemon died

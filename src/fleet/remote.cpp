@@ -198,6 +198,8 @@ void Remote::forget(const HoldingPtr& holding) {
   holding->sending.reset();
   holding->problem.clear();
   holding->states.clear();
+  holding->pace = {};
+  holding->due = {};
   holding->packer = {};
   holding->parcel = {};
   holding->covered.clear();

@@ -17,10 +17,8 @@ using bucket::Effort;
 using bucket::Version;
 using store::Hash;
 
-constexpr Millis kMinGap = 1s;
+constexpr Millis kMinPause = 1s;
 constexpr Millis kMaxPause = 5s;
-// Looking at one thing again and again takes about this share of a core, at most.
-constexpr int kRestFactor = 20;
 constexpr int kMaxTries = 5;
 
 bool is_due_for_whole(const Holding& holding) {
@@ -155,10 +153,7 @@ bucket::Shipped Remote::write(const Holding& holding, const Load& load, bool is_
 Task<> Remote::send(HoldingPtr holding, Push options) {
   const auto began = Clock::now();
   const std::optional<Load> loaded = co_await load(holding);
-  const Clock::duration cost = loaded ? loaded->cost : Clock::duration();
-  // One costly look says little of the next: the first reads all that later ones only check.
-  const Clock::duration usual_cost = std::min(cost, std::exchange(holding->last_cost, cost));
-  holding->due = Clock::now() + std::clamp<Clock::duration>(usual_cost * kRestFactor, kMinGap, 1min);
+  holding->due = holding->pace.after_look(loaded ? loaded->cost : Clock::duration(), Clock::now());
   if (!loaded) {
     // It may be on its way into the catalog, and then the next sweep finds it.
     if (holding->uses == 0 || (options.confirms && !is_here(holding->name))) co_await remove_head(holding);
@@ -285,8 +280,8 @@ Task<> Remote::upload(HoldingPtr holding, Push options) {
     holding->problem = error.what();
     const auto* known = dynamic_cast<const Error*>(&error);
     const bool may_pass = known != nullptr && known->code() == Errc::unavailable;
-    holding->pause = std::clamp(holding->pause * 2, kMinGap, may_pass ? kMaxPause : 4 * kMaxPause);
-    holding->due = Clock::now() + holding->pause;
+    holding->pause = std::clamp(holding->pause * 2, kMinPause, may_pass ? kMaxPause : 4 * kMaxPause);
+    holding->due = std::max(holding->due, Clock::now() + holding->pause);
     holding->may_be_lost = true;
     schedule(holding);
     if (const auto since = std::exchange(holding->sending, std::nullopt)) {

@@ -12,7 +12,7 @@ add_executable(cubby-unit-tests
                http/request_test.cpp image/host_etc_test.cpp
                isolation/host_test.cpp isolation/memory_test.cpp
                sandbox/disk_watchdog_test.cpp sandbox/guest_link_test.cpp sandbox/settings_test.cpp
-               bucket/format_test.cpp store/catalog_test.cpp store/novelty_test.cpp
+               bucket/format_test.cpp store/catalog_test.cpp store/novelty_test.cpp fleet/pace_test.cpp
                store/output_log_test.cpp tree/extract_test.cpp tree/ignore_test.cpp wire/framing_test.cpp)
 target_include_directories(cubby-unit-tests PRIVATE .)
 target_link_libraries(cubby-unit-tests PRIVATE cubby_daemon cubby_cli cubby_guest GTest::gmock_main ${RAPIDCHECK})
