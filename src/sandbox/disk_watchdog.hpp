@@ -54,7 +54,7 @@ class DiskWatchdog {
 
   // Call before anything starts that may write.
   void watch(const std::shared_ptr<DiskAccount>& account);
-  // Enforces the limit now. It seldom has to wait.
+  // Enforces the limit now. It waits for a walk if the sandbox may be over, or is near it and cheap to walk.
   Task<> check(std::shared_ptr<DiskAccount> account);
   Task<> shut_down();
 

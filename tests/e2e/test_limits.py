@@ -98,8 +98,8 @@ def test_the_cpu_limit_is_a_share_of_time(cubby, needs_limit):
 )
 def test_filling_the_disk_ends_the_job_and_the_sandbox_can_clean_up(cubby, script):
     box = Box(cubby, "box", "--disk", "20M")
-    if cubby.tier == "microvm":
-        # Emulated, making and deleting 5,000 files takes minutes on a busy machine. This leaves room for 500.
+    if cubby.tier == "microvm" and script.startswith("for "):
+        # It may be emulated, and then 5,000 files take minutes on a busy machine. This leaves room for 500.
         box.sh("head -c 18M /dev/zero > ballast")
     result = box.result(script)
     assert result["exit_code"] != 0

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "async/pause.hpp"
+#include "base/thread_meter.hpp"
 #include "base/units.hpp"
 #include "support.hpp"
 
@@ -32,18 +33,30 @@ struct Stalling {
   std::shared_ptr<DiskAccount> account;
 };
 
-Task<> end_two_jobs(Stalling* sandbox) {
+Task<> end_two_jobs(std::shared_ptr<DiskAccount> account) {
   const Scratch scratch;
   DiskWatchdog watchdog(scratch.fd());
-  co_await watchdog.check(sandbox->account);
-  co_await watchdog.check(sandbox->account);
+  co_await watchdog.check(account);
+  co_await watchdog.check(account);
   co_await watchdog.shut_down();
 }
 
 TEST(DiskWatchdog, MeasuresAtTheEndOfAJobThoughTheLastWalkHadToWait) {
   Stalling sandbox(2_MiB);
-  run_to_completion(end_two_jobs(&sandbox));
+  run_to_completion(end_two_jobs(sandbox.account));
   EXPECT_TRUE(sandbox.is_stopped);
+}
+
+TEST(DiskWatchdog, DoesNotRepeatACostlyWalkAtTheEndOfEachJob) {
+  int walks = 0;
+  const auto measure = [&] {
+    for (const auto began = thread_time(); thread_time() - began < 30ms;) continue;
+    ++walks;
+    return 2_MiB;
+  };
+  run_to_completion(end_two_jobs(std::make_shared<DiskAccount>(DiskAccount::Subject{
+      .limit = 3_GiB, .is_new = true, .measure = measure, .busy = {}, .on_overflow = {}})));
+  EXPECT_EQ(walks, 1);
 }
 
 // Writes until the sandbox is stopped, or a neighbour whose walks never wait has had 100 since the stall.
