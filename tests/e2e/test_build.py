@@ -131,6 +131,17 @@ plain
     assert shown.splitlines() == ["world", "awk", "world", "$WHO", "4 <<no", '"world" $WHO', "$WHO", "755", "0"]
 
 
+@pytest.mark.every_tier
+def test_a_step_keeps_the_first_256_directories_that_it_makes_in_run(build):
+    build("""FROM base
+RUN cd /run && mkdir -p app/in/deep app-2 lock/mine many && chown app app/in && touch app/file && \\
+    cd many && mkdir $(seq 300)
+""")
+    found = build.sh("cd /run; find app* lock | sort; stat -c %U app/in; ls many | wc -l").split()
+    assert found[:-1] == ["app", "app-2", "app/in", "app/in/deep", "lock", "lock/mine", "app"]
+    assert 256 - 7 <= int(found[-1]) <= 256 - 6
+
+
 @pytest.mark.every_user
 def test_a_step_is_done_again_only_if_what_went_into_it_has_changed(build):
     text = f"FROM base\nARG V=1\nCOPY first /\nRUN {STAMP} > /1\nCOPY second /\nRUN {STAMP} > /2\nLABEL a=b\n"
