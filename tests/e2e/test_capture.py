@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Box, eventually
+from support import SANITIZED, Box, eventually
 
 # Writes each line that it reads from the FIFO into the file, through one mapping.
 MAPPER = """
@@ -171,10 +171,12 @@ def test_a_checkpoint_is_of_one_instant_and_a_shell_does_not_notice(box):
 def test_a_checkpoint_that_would_freeze_too_long_is_deferred_and_says_so(cubby, needs):
     needs("python3")
     box = Box(cubby, "box")
-    writer = """
+    # Reading it takes several times the freeze budget, and a sanitized daemon reads far more slowly.
+    mebibytes = 200 if SANITIZED else 800
+    writer = f"""
 import itertools, os
 file = os.open("big", os.O_WRONLY | os.O_CREAT)
-for _ in range(800): os.write(file, b"x" * 2**20)
+for _ in range({mebibytes}): os.write(file, b"x" * 2**20)
 os.mkdir("/run/ready")
 for n in itertools.count(): os.pwrite(file, b"%20d" % n, 0)
 """
