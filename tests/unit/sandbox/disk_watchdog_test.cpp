@@ -42,9 +42,9 @@ Task<> end_two_jobs(std::shared_ptr<DiskAccount> account) {
 }
 
 TEST(DiskWatchdog, MeasuresAtTheEndOfAJobThoughTheLastWalkHadToWait) {
-  Stalling sandbox(2_MiB);
-  run_to_completion(end_two_jobs(sandbox.account));
-  EXPECT_TRUE(sandbox.is_stopped);
+  const auto sandbox = std::make_unique<Stalling>(2_MiB);
+  run_to_completion(end_two_jobs(sandbox->account));
+  EXPECT_TRUE(sandbox->is_stopped);
 }
 
 TEST(DiskWatchdog, DoesNotRepeatACostlyWalkAtTheEndOfEachJob) {
