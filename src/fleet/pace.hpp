@@ -1,33 +1,30 @@
 // How often one thing may be looked at for changes.
 //
-// A look is paid for with rest, in proportion to its processor time. Some of that may be owed, since a few
-// costly looks say little of the next: those after a large write read what later ones only check.
+// A look is paid for with rest, in proportion to its processor time. That is spread over the looks that
+// follow, since a few costly ones say little of the next: they read a large write that later ones only check.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 
-#include "async/task.hpp"
-
 namespace cubby::fleet {
 
 class Pace {
  public:
-  static constexpr std::chrono::seconds kMinRest{1};
+  using Duration = std::chrono::nanoseconds;
 
-  // Counts a look that has ended `now`, and gives the time of the next.
-  Clock::time_point after_look(Clock::duration cost, Clock::time_point now) {
-    const Clock::duration price = std::min<Clock::duration>(cost * kRestFactor, kMaxRest);
-    paid_ = std::min(std::max(paid_, now) + price, now + kCredit + kMaxRest);
-    return std::max(paid_ - kCredit, now + kMinRest);
+  Duration rest_after(Duration cost) {
+    average_ += (std::min(cost * kRestFactor, kMaxRest) - average_) / kSpread;
+    return std::max(average_, kMinRest);
   }
 
  private:
   static constexpr int kRestFactor = 20;
-  static constexpr std::chrono::minutes kMaxRest{1};
-  static constexpr std::chrono::minutes kCredit{3};
+  static constexpr int kSpread = 32;
+  static constexpr Duration kMinRest = std::chrono::seconds(1);
+  static constexpr Duration kMaxRest = std::chrono::minutes(1);
 
-  Clock::time_point paid_;  // when nothing will be owed
+  Duration average_{};
 };
 
 }  // namespace cubby::fleet

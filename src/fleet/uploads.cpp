@@ -153,7 +153,7 @@ bucket::Shipped Remote::write(const Holding& holding, const Load& load, bool is_
 Task<> Remote::send(HoldingPtr holding, Push options) {
   const auto began = Clock::now();
   const std::optional<Load> loaded = co_await load(holding);
-  holding->due = holding->pace.after_look(loaded ? loaded->cost : Clock::duration(), Clock::now());
+  holding->due = Clock::now() + holding->pace.rest_after(loaded ? loaded->cost : Clock::duration());
   if (!loaded) {
     // It may be on its way into the catalog, and then the next sweep finds it.
     if (holding->uses == 0 || (options.confirms && !is_here(holding->name))) co_await remove_head(holding);

@@ -7,40 +7,35 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct Looks {
-  // Looks when it is due, and gives the rest that follows.
-  Clock::duration rest_after(Clock::duration cost) {
-    const Clock::time_point ended = now + cost;
-    now = pace.after_look(cost, ended);
-    return now - ended;
-  }
+Pace::Duration settle(Pace& pace, Pace::Duration cost) {
+  for (int look = 0; look < 1000; ++look) pace.rest_after(cost);
+  return std::chrono::round<std::chrono::milliseconds>(pace.rest_after(cost));
+}
 
+TEST(Pace, RestsTwentyTimesTheUsualCostFromASecondToAMinute) {
   Pace pace;
-  Clock::time_point now;
-};
+  EXPECT_EQ(settle(pace, 100ms), 2s);
+  EXPECT_EQ(settle(pace, 100s), 1min);
+  EXPECT_EQ(settle(pace, 1ms), 1s);
+}
 
-TEST(Pace, TheLooksThatReadOneLargeWriteDoNotPutOffTheNext) {
-  for (const auto cost : {1s, 3s, 100s}) {
-    Looks looks;
-    for (int look = 0; look < 3; ++look) EXPECT_EQ(looks.rest_after(cost), 1s);
-    for (int look = 0; look < 10; ++look) EXPECT_EQ(looks.rest_after(1ms), 1s);
+TEST(Pace, TheTwoLooksThatReadALargeWriteAddUnderFourSeconds) {
+  for (const auto usual : {1ms, 100ms, 1000ms}) {
+    Pace pace;
+    const auto before = settle(pace, usual);
+    pace.rest_after(100s);
+    EXPECT_LT(pace.rest_after(100s), before + 4s);
   }
 }
 
-TEST(Pace, LooksTakeATwentiethOfACoreThoughEveryOtherIsCheap) {
-  Looks looks;
+TEST(Pace, CostlyLooksEarnTheirRestThoughEveryOtherIsCheap) {
+  Pace pace;
+  Pace::Duration rested{};
   for (int pair = 0; pair < 1000; ++pair) {
-    looks.rest_after(2s);
-    looks.rest_after(0s);
+    rested += pace.rest_after(2s);
+    rested += pace.rest_after(0s);
   }
-  EXPECT_NEAR(2000.0s / looks.now.time_since_epoch(), 0.05, 0.001);
-}
-
-TEST(Pace, ARestIsAMinuteAtMostEvenAfterLooksThatWereNotDue) {
-  Looks looks;
-  for (int push = 0; push < 100; ++push) EXPECT_LE(looks.pace.after_look(100s, looks.now), looks.now + 1min);
-  looks.now += 1min;
-  EXPECT_EQ(looks.rest_after(1ms), 1s);
+  EXPECT_NEAR(rested / 2000.0s, 20, 0.5);
 }
 
 }  // namespace
