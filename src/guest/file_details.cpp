@@ -60,13 +60,14 @@ void emit_details(const Names& names, int dir, const std::string& name, const st
 
 }  // namespace
 
-void survey(const std::string& path, unsigned depth) {
+void survey(const std::string& path, unsigned depth, std::string_view left_out) {
   const Names names;
   if (depth == 0) return emit_details(names, AT_FDCWD, path, path, must_stat(path, AT_SYMLINK_NOFOLLOW));
   if (!S_ISDIR(must_stat(path, 0).st_mode)) fail(Errc::invalid_argument, "{} is not a directory", path);
   walk(open_dir(AT_FDCWD, path).get(), [&](const WalkEntry& entry) {
-    if (entry.path.size() >= PATH_MAX) return false;
-    emit_details(names, entry.parent, entry.name, join_path(path, entry.path), entry.status);
+    const std::string shown = join_path(path, entry.path);
+    if (entry.path.size() >= PATH_MAX || shown == left_out) return false;
+    emit_details(names, entry.parent, entry.name, shown, entry.status);
     return S_ISDIR(entry.status.st_mode) && std::ranges::count(entry.path, '/') + 1 < depth;
   });
 }

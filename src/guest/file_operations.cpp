@@ -184,7 +184,8 @@ void run_file_operation(wire::Operation operation, const std::vector<std::string
     case answer:
       return relay_caller();
     case survey:
-      return guest::survey(path, parse_number<unsigned>(option).value_or(0));
+      return guest::survey(path, parse_number<unsigned>(option).value_or(0),
+                           arguments.size() > 2 ? arguments[2] : "");
     case overwrite:
       return guest::overwrite(path, arguments.at(1), std::span(arguments).subspan(2));
     case command:

@@ -19,7 +19,8 @@ void run_file_operation(wire::Operation operation, const std::vector<std::string
 
 // Reports changes in a directory on stdout until the directory is gone.
 void watch_directory(const std::string& path, bool recursive);
-void survey(const std::string& path, unsigned depth);
+// `left_out`, the argument after the depth, is a path that is neither reported nor entered.
+void survey(const std::string& path, unsigned depth, std::string_view left_out);
 // `attributes` take the place of all that start with `prefix`.
 void overwrite(const std::string& path, const std::string& prefix, std::span<const std::string> attributes);
 

@@ -17,23 +17,22 @@ using store::Checkpoint;
 
 namespace {
 
-using Directories = std::map<std::string, store::Entry>;
-
-constexpr std::size_t kMaxDirectories = 256;
-
-// Those beneath `top` that are not Cubby's own.
-Task<Directories> survey(Sandbox& sandbox, std::string top, int depth) {
-  FileRequest request{.operation = wire::Operation::survey, .path = top, .options = {std::to_string(depth)}};
+// On a kernel of its own, only the guest can see them.
+Task<std::map<std::string, store::Entry>> survey_run(Sandbox& sandbox) {
+  constexpr std::size_t kMaxDirectories = 256;
+  // What Cubby supplies there includes every module of a microVM's kernel.
+  FileRequest request{
+      .operation = wire::Operation::survey, .path = "/run", .options = {"16", image::kSuppliedDir}};
   const auto operation = co_await sandbox.start_file_operation(std::move(request));
   wire::FrameReader records(wire::kMaxMessageFromGuest);
   records.feed(co_await operation->read_all(32_MiB));
-  Directories found;
+  std::map<std::string, store::Entry> found;
   while (const auto record = records.next()) {
     const auto file = wire::decode<wire::FileInfo>(record->payload);
-    const bool is_in_place = file.path.starts_with(top + "/") && file.path.find('\0') == std::string::npos &&
+    const bool is_in_place = file.path.starts_with("/run/") && file.path.find('\0') == std::string::npos &&
                              normal_path(file.path) == file.path;
-    if (!S_ISDIR(file.mode) || !is_in_place || is_within(file.path, image::kSuppliedDir) ||
-        found.size() > kMaxDirectories)
+    if (!S_ISDIR(file.mode) || !is_in_place || file.path == "/run/lock" ||
+        is_within(file.path, image::kSuppliedDir) || found.size() == kMaxDirectories)
       continue;
     found[file.path] = {.name = base_name(file.path),
                         .mode = S_IFDIR | (file.mode & 07777U),
@@ -41,21 +40,6 @@ Task<Directories> survey(Sandbox& sandbox, std::string top, int depth) {
                         .gid = file.gid,
                         .modified_s = file.modified_ms / 1000};
   }
-  co_return found;
-}
-
-// On a kernel of its own, only the guest can see them. One walk of all /run would take in every module of a
-// microVM's kernel.
-Task<Directories> survey_run(Sandbox& sandbox) {
-  const Directories tops = co_await survey(sandbox, "/run", 1);
-  Directories found;
-  for (const auto& [top, entry] : tops) {
-    if (top != "/run/lock") found[top] = entry;
-    found.merge(co_await survey(sandbox, top, 15));
-    if (found.size() >= kMaxDirectories) break;
-  }
-  // A directory sorts after its parent.
-  while (found.size() > kMaxDirectories) found.erase(std::prev(found.end()));
   co_return found;
 }
 

@@ -9,7 +9,7 @@ add_executable(cubby-unit-tests
                gateway/rule_test.cpp gateway/traffic_test.cpp
                sandbox/thinning_test.cpp snapshot/export_test.cpp store/objects_test.cpp
                daemon/config_test.cpp guest/account_test.cpp guest/logical_clock_test.cpp
-               http/request_test.cpp image/host_etc_test.cpp
+               http/request_test.cpp image/host_etc_test.cpp guest/survey_test.cpp
                isolation/host_test.cpp isolation/memory_test.cpp
                sandbox/disk_watchdog_test.cpp sandbox/guest_link_test.cpp sandbox/settings_test.cpp
                bucket/format_test.cpp store/catalog_test.cpp store/novelty_test.cpp fleet/pace_test.cpp
