@@ -104,6 +104,8 @@ def test_filling_the_disk_ends_the_job_and_the_sandbox_can_clean_up(cubby, scrip
     result = box.result(script)
     assert result["exit_code"] != 0
     assert "disk limit of 20 MiB" in (result["reason"] or "") or "quota" in result["stderr"].lower()
+    # A killed writer first finishes its system call, and what that adds can interrupt the next job too.
+    eventually(lambda: box.result("! pidof fallocate head")["exit_code"] == 0, "the writer to end")
     assert int(box.sh("du -smc /workspace /usr/local/big 2>/dev/null | tail -1").split()[0]) < 2048
     box.sh("find /workspace -type f -delete; rm -f /usr/local/big; head -c 10M /dev/zero > fits")
 
