@@ -63,6 +63,8 @@ class TarWriter::Impl {
   // Freeing would otherwise pad the open entry and end the archive, as if it were whole.
   ~Impl() {
     sink_ = nullptr;
+    // Freeing alone leaks the buffer of an archive that has failed.
+    archive_write_close(tar_.get());
     tar_.reset();
   }
 
