@@ -241,7 +241,9 @@ def test_an_export_of_huge_holes_stops_at_the_limit_or_when_its_client_leaves(fr
     import_root(fresh)
     Box(fresh, "box", "--image", "busybox").sh("truncate -s 1000G holes")
     with fresh.popen("export", "box", workdir / "out", "--oci") as client:
-        eventually(lambda: "(deleted)" in host("ls", "-l", f"/proc/{fresh.status()['pid']}/fd"), "the export to begin")
+        # It fails for a descriptor that closes meanwhile, but lists the rest.
+        listing = f"ls -l /proc/{fresh.status()['pid']}/fd || true"
+        eventually(lambda: "(deleted)" in host("sh", "-c", listing), "the export to begin")
         client.kill()
     fresh("daemon", "stop")
     (fresh.home / "config.yaml").write_text("images:\n  max_size: 8M\n")
